@@ -1,0 +1,38 @@
+"""Run benchmarks by name, and print their tables."""
+
+import argparse
+import importlib
+import pkgutil
+import re
+from pathlib import Path
+
+from benchmarks.harness import BENCHMARKS, table
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+
+
+def main() -> None:
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        if module.name.startswith("bench_"):
+            importlib.import_module(f"benchmarks.{module.name}")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--only", default="", metavar="TEXT", help="time only the rows whose label has this text")
+    choice.add_argument("--write", action="store_true", help="also put the tables into docs/performance.md")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {unknown.pop()!r}; choose from {', '.join(BENCHMARKS)}")
+    for name in arguments.names or BENCHMARKS:
+        print(f"\n### {name}\n")
+        lines = []
+        for line in table(name, arguments.only):
+            print(line, flush=True)
+            lines.append(line)
+        if arguments.write and lines:
+            before, _, after = re.split(f"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", PAGE.read_text("utf-8"))
+            PAGE.write_text(before + "\n".join(lines) + "\n" + after, "utf-8")
+
+
+if __name__ == "__main__":
+    main()

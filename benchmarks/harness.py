@@ -1,0 +1,109 @@
+"""Timing contenders in turns, and printing the tables of docs/performance.md."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+BENCHMARKS: dict[str, Callable[[], Iterable[Any]]] = {}
+
+TURN_SECONDS = 0.03  # A short call is repeated until a turn lasts this long.
+CASE_SECONDS = 2.0  # Turns go on for about this long...
+LEAST_TURNS, MOST_TURNS = 3, 15  # ...within these bounds.
+REST_SECONDS = 0.02  # OpenMP threads spin after their work, which would slow whoever is next.
+
+
+def benchmark(function: Callable[[], Iterable[Any]]) -> Callable[[], Iterable[Any]]:
+    """Register a generator of `Race`s or `Figure`s under its name."""
+    BENCHMARKS[function.__name__] = function
+    return function
+
+
+@dataclass
+class Race:
+    """One piece of work, done by croupier and by its peers. The ratio is to the fastest peer."""
+
+    work: str
+    ours: Callable[[], Any]
+    peers: dict[str, Callable[[], Any]]
+    check: Callable[[Any], Any]
+    """Given our result, returns whether it is right."""
+    target: float | None = None
+    scale: dict[str, float] = field(default_factory=dict)
+    """For a slow peer that does only a part of the work: how many times more the whole is."""
+
+
+@dataclass
+class Figure:
+    """A measurement that is no race."""
+
+    work: str
+    value: str
+    target: str = ""
+
+
+def clock(call: Callable[[], Any], repeats: int = 1) -> float:
+    started = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - started) / repeats
+
+
+def in_turns(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
+    """The median seconds of each call, after a warm-up. The calls take turns, so that noise hits all alike."""
+    first = {name: clock(call) for name, call in calls.items()}
+    warm = {name: first[name] if first[name] > 0.5 else clock(call) for name, call in calls.items()}
+    repeats = {name: max(1, int(TURN_SECONDS / seconds)) for name, seconds in warm.items()}
+    turn = sum(warm[name] * repeats[name] + REST_SECONDS for name in calls)
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    gc.collect()
+    for _ in range(max(LEAST_TURNS, min(MOST_TURNS, int(CASE_SECONDS / turn)))):
+        for name, call in calls.items():
+            time.sleep(REST_SECONDS)
+            times[name].append(clock(call, repeats[name]))
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def duration(seconds: float) -> str:
+    unit, size = next((u, s) for u, s in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)) if seconds >= s)
+    return f"{seconds / (size or 1e-9):.3g} {unit}".replace("1e+03", "1000")
+
+
+def race_cells(race: Race) -> list[str]:
+    if not race.check(race.ours()):
+        raise AssertionError(f"{race.work}: croupier's result is wrong")
+    seconds = in_turns({"croupier": race.ours, **race.peers})
+    ours = seconds.pop("croupier")
+    theirs, peer = min((value * race.scale.get(name, 1), name) for name, value in seconds.items())
+    ratio = theirs / ours
+    target = "" if race.target is None else f"{race.target:g}x" + (" (short)" if round(ratio, 2) < race.target else "")
+    return [race.work, duration(ours), peer, duration(theirs), f"{ratio:.{0 if ratio > 100 else 2}f}x", target]
+
+
+def table(name: str, only: str = "") -> Iterable[str]:
+    """Run a benchmark, and yield the lines of its Markdown tables as they are measured."""
+    headers = {Race: ["Work", "croupier", "Peer", "Its time", "Ratio", "Target"], Figure: ["Work", "Measured", "Target"]}
+    kind = None
+    for entry in BENCHMARKS[name]():
+        if only not in entry.work:
+            continue
+        if type(entry) is not kind:
+            yield from [""] if kind else []
+            kind = type(entry)
+            yield "| " + " | ".join(headers[kind]) + " |"
+            yield "|" + "---|" * len(headers[kind])
+        cells = race_cells(entry) if kind is Race else [entry.work, entry.value, entry.target]
+        yield "| " + " | ".join(cells) + " |"
+
+
+def drain(batches: Iterable[Any]) -> None:
+    for _ in batches:
+        pass
+
+
+def count(n: float) -> str:
+    """1000000 as 1e6."""
+    mantissa, exponent = f"{n:.1e}".split("e")
+    return str(int(n)) if n < 1000 or float(f"{n:.1e}") != n else f"{mantissa.removesuffix('.0')}e{int(exponent)}"

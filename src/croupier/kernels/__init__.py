@@ -1,0 +1,1 @@
+"""Compiled loops. They validate nothing: the layers above check every argument."""

@@ -1,0 +1,82 @@
+"""Machine operations that Numba has no words for, in portable LLVM IR. Addresses are plain int64 values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# Numba widens the result of all integer arithmetic, so kernels narrow it again with these.
+u8: Any = np.uint8
+u32: Any = np.uint32
+u64: Any = np.uint64
+i64: Any = np.int64
+
+LINE = 64
+"""The bytes in a cache line."""
+
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic with a fixed signature from `emit(builder, *arguments)`."""
+
+    def declare(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value = emit(builder, *arguments)
+            return context.get_dummy_value() if result is types.void else value
+
+        typed = result(*parameters), generate
+        # Numba counts an intrinsic's arguments from its Python signature.
+        typers = (lambda _: typed, lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed)
+        return intrinsic(typers[len(parameters)])
+
+    return declare
+
+
+def _pointer(builder: Any, address: Any, to: Any = _I8) -> Any:
+    return builder.inttoptr(address, to.as_pointer())
+
+
+@operation(types.void, types.int64)
+def prefetch(builder: Any, address: Any) -> None:
+    """Start to load the cache line at `address`, which need not be valid."""
+    kind = ir.FunctionType(ir.VoidType(), [_I8.as_pointer(), _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [_pointer(builder, address), _I32(0), _I32(3), _I32(1)])
+
+
+@operation(types.void, types.int64, types.int64, types.int64)
+def move(builder: Any, target: Any, source: Any, size: Any) -> None:
+    """memcpy. A constant size becomes a few loads and stores."""
+    cgutils.raw_memcpy(builder, _pointer(builder, target), _pointer(builder, source), size, 1)
+
+
+@operation(types.void, types.int64, types.int64)
+def stream_line(builder: Any, target: Any, source: Any) -> None:
+    """Copy a cache line to an aligned `target`, past the cache and without reading the target first."""
+    line = ir.VectorType(_I64, LINE // 8)
+    value = builder.load(_pointer(builder, source, line), align=1)
+    store = builder.store(value, _pointer(builder, target, line), align=LINE)
+    store.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+
+@operation(types.void)
+def fence(builder: Any) -> None:
+    """Make streamed lines visible to other threads."""
+    builder.fence("seq_cst")
+
+
+@operation(types.void, types.int64, types.uint8)
+def atomic_or(builder: Any, address: Any, bits: Any) -> None:
+    builder.atomic_rmw("or", _pointer(builder, address), bits, "monotonic")
+
+
+@operation(types.uint64, types.uint64, types.uint64)
+def high_product(builder: Any, a: Any, b: Any) -> Any:
+    """The high 64 bits of a 128-bit product."""
+    wide = ir.IntType(128)
+    return builder.trunc(builder.lshr(builder.mul(builder.zext(a, wide), builder.zext(b, wide)), wide(64)), _I64)

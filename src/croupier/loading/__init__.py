@@ -1,0 +1,1 @@
+"""The Loader: epochs, state, and the work done ahead of the consumer."""

@@ -1,0 +1,98 @@
+"""Where a loader's rows come from. This file has the common form, and the feed for random-access data."""
+
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
+
+from croupier.loading.cursor import Progress
+from croupier.order.dealing import Deal, Hand, History, Table
+from croupier.order.draws import Draws, Weights
+from croupier.order.permutation import Permutation
+from croupier.order.seeds import Parts, fingerprint
+from croupier.order.span import IN_ORDER, Order, Span
+from croupier.rows.base import Rows, rows_of
+
+
+class Group(NamedTuple):
+    """Batches of one size that are prepared together."""
+
+    hand: Hand
+    rows: Rows
+    indices: Callable[[int, int], Any]
+    """Given a range of the hand's batches, their indices into `rows`."""
+
+
+Pace = Callable[[Rows, int], int]
+"""Given some rows and a batch size, how many batches the next group should have."""
+
+
+class Feed:
+    """The rows of every epoch, in their order."""
+
+    length: int | None
+    in_shares = False
+    bulk = True
+
+    def order(self) -> dict[str, Any]:
+        """What the order depends on, beside the seed and `shuffle`. A saved state must agree on all of it."""
+        raise NotImplementedError
+
+    def check_sharding(self) -> None:
+        """Raise if ranks could not agree on the rows."""
+
+    def deal(self, history: History, table: Table) -> Progress:
+        assert self.length is not None
+        return Deal(self.length, history, table, self.in_shares)
+
+    def groups(self, seed: Parts | None, epoch: int, deal: Any, pace: Pace) -> Generator[Group, None, None]:
+        """This rank's part of an epoch. `seed` includes the epoch, and is `None` for the data's own order."""
+        raise NotImplementedError
+
+
+class IndexedFeed(Feed):
+    """Data whose rows can be gathered in any order."""
+
+    length: int
+
+    def __init__(self, data: Any, weights: Any) -> None:
+        self._data = data
+        self._rows = rows_of(data)
+        self.length, self.bulk = self._rows.length, self._rows.bulk
+        self._weights = None if weights is None else Weights(weights, self.length)
+        self._views: str | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_rows": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _rows=rows_of(state["_data"]))
+
+    def order(self) -> dict[str, Any]:
+        if self._views is None:
+            facts = [fact for rows in self._rows.walk() for fact in rows.facts()]
+            self._views = fingerprint(*facts) if facts else ""
+        return {"length": self.length, "weights": self._weights and self._weights.fingerprint, "view": self._views or None}
+
+    def check_sharding(self) -> None:
+        for rows in self._rows.walk():
+            if getattr(rows, "seed_was_drawn", False):
+                raise ValueError(
+                    f"The view {rows!r} drew its own seed, so each rank would see other rows in it. Give it a seed."
+                )
+
+    def groups(self, seed: Parts | None, epoch: int, deal: Deal, pace: Pace) -> Generator[Group, None, None]:
+        rows = rows_of(self._data)  # Anew, since a tensor may have been given other memory.
+        if rows.length != self.length:
+            raise ValueError(f"The data had {self.length} rows and now has {rows.length}. Make a new Loader for it.")
+        order: Order = IN_ORDER
+        if seed is not None:
+            order = Draws(self.length, seed, self._weights) if self._weights else Permutation(self.length, seed)
+        step = 0
+        while step < deal.batches:
+            hand = deal.hand(step, pace(rows, deal.table.batch_size))
+            yield Group(hand, rows, spans(order, hand))
+            step += hand.count
+
+
+def spans(order: Order, hand: Hand) -> Callable[[int, int], Span]:
+    start, size, stride, _ = hand
+    return lambda first, last: Span(order, start + first * stride, (last - first) * size, size, stride)

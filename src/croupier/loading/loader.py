@@ -1,0 +1,218 @@
+"""The Loader."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from croupier.loading import state as states
+from croupier.loading.cursor import Cursor, Pass
+from croupier.loading.feed import Feed, IndexedFeed
+from croupier.loading.pipeline import Pipeline
+from croupier.loading.ranks import Ranks
+from croupier.order.dealing import Deal, Table
+from croupier.order.seeds import Parts, Seed, plain_seed, seed_parts
+from croupier.runtime.arguments import byte_count, flag, whole
+
+
+class Loader:
+    """Deals the rows of `data` in batches, each row once an epoch. Each pass over it is the next epoch.
+
+    Args:
+        data: an array, tensor, table, list, dataset or view; a tuple, dict or dataclass of these; or the result of
+            `scan_parquet` or `from_chunks`.
+        batch_size: the rows in a batch, on each rank.
+        shuffle: deal epoch `e` in the order `permutation(n, seed=(*seed, e))`.
+        seed: a non-negative int or a tuple of them. `None` draws one, or adopts that of a loaded state.
+        drop_last: leave out the rows that do not fill a step.
+        weights: one for each row. An epoch is then `n` draws with replacement.
+        collate_fn: makes a batch from a list of rows.
+        transform: applied to each batch, ahead of the consumer. If it has a parameter named `rng`, that gets a NumPy
+            generator that depends only on the seed, the epoch and the batch's position.
+        device: deliver tensors on this device. `None` keeps the data's own kind.
+        num_workers: the threads that prepare batches; 0 prepares them on the caller's. By default gathers use all
+            cores, `transform` gets one thread, and a dataset's own methods are called on the caller's.
+        distributed: `True` gives each rank of torch.distributed its own rows; `False` gives it all rows.
+        rank, world_size: the same, without torch.distributed.
+        even_steps: give all ranks the same number of steps.
+        memory: for Parquet and streams, the budget of each rank.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: Seed | None = None,
+        drop_last: bool = False,
+        weights: Any = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        transform: Callable[..., Any] | None = None,
+        device: Any = None,
+        num_workers: int | None = None,
+        distributed: bool | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_steps: bool = True,
+        memory: int | str = "1GiB",
+    ) -> None:
+        self._batch_size = whole("batch_size", batch_size, 1)
+        self._shuffle = flag("shuffle", shuffle) or weights is not None
+        self._drop_last, self._even_steps = flag("drop_last", drop_last), flag("even_steps", even_steps)
+        self._seed, self._seed_given = seed_parts(seed), seed is not None
+        self._seed_adopted = False
+        self._ranks = Ranks(distributed, rank, world_size)
+        workers = None if num_workers is None else whole("num_workers", num_workers)
+        self._pipeline = Pipeline(collate_fn, transform, device, workers)
+        self._feed = _feed_for(data, weights, byte_count("memory", memory), device is not None)
+        self._cursor = Cursor()
+        if self._ranks.given or not distributed:
+            self._check(Table(self._batch_size, *(self._ranks.given or (0, 1)), self._drop_last, self._even_steps))
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
+    def seed(self) -> int | Parts:
+        """The seed that was given, drawn, or adopted from a state."""
+        return plain_seed(self._seed)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in progress, or else the one that the next pass deals."""
+        return self._cursor.epoch()
+
+    @property
+    def sampler(self) -> "EpochHook":
+        """For trainers that call `loader.sampler.set_epoch`."""
+        return EpochHook(self._cursor)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass epoch `epoch`, whole. If a state of that epoch was just loaded, it goes on from there."""
+        self._cursor.set_epoch(whole("epoch", epoch))
+
+    def __len__(self) -> int:
+        """The number of batches in a whole epoch, on this rank."""
+        if self._feed.length is None:
+            raise TypeError("This loader's data has no length. Give from_chunks its length in rows.")
+        return Deal(self._feed.length, (), self._table()).batches
+
+    def __bool__(self) -> bool:
+        return self._feed.length != 0
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._pass(None)
+
+    def repeat(self, epochs: int | None = None) -> Iterator[Any]:
+        """The batches of `epochs` epochs in a row, or of endlessly many.
+
+        After loading a state that was saved during a `repeat`, the epochs of that one count too, so a restarted
+        script stops where it would have stopped.
+        """
+        return self._repeat(None if epochs is None else whole("epochs", epochs))
+
+    def _repeat(self, epochs: int | None) -> Iterator[Any]:
+        cursor = self._cursor
+        first = cursor.repeat_start if cursor.resuming() else None
+        if first is None:
+            first = cursor.next_start().epoch
+        while epochs is None or cursor.next_start().epoch < first + epochs:
+            start = cursor.next_start()
+            yield from self._pass(first)
+            if not start.history and not cursor.place().history:  # A whole epoch had no rows.
+                return
+
+    def _pass(self, repeat_start: int | None) -> Iterator[Any]:
+        cursor, feed, start = self._cursor, self._feed, self._cursor.next_start()
+        table = self._table()
+        if start.finished:
+            cursor.skip_finished()
+            return
+        deal = feed.deal(start.history, table)
+        current = Pass(start, deal)
+        seed = (*self._seed, start.epoch)
+        groups = feed.groups(seed if self._shuffle else None, start.epoch, deal, self._pipeline.pace)
+        try:
+            with closing(groups), closing(self._pipeline.run(groups, feed.bulk, seed)) as prepared:
+                for batches, error in prepared:
+                    if not current.steps:
+                        batches = iter(batches)
+                        for batch in itertools.islice(batches, 1):
+                            cursor.enter(current, repeat_start)
+                            current.steps = 1
+                            yield batch
+                    for current.steps, batch in enumerate(batches, current.steps + 1):  # noqa: B020
+                        yield batch
+                    if error is not None:
+                        raise error
+            if not current.steps and feed.length != 0:
+                cursor.enter(current, repeat_start)
+            current.steps = deal.steps  # Other ranks may have had one more.
+        finally:
+            current.open = False
+
+    def _table(self) -> Table:
+        table = Table(self._batch_size, *self._ranks.resolve(), self._drop_last, self._even_steps)
+        self._check(table)
+        if table.world_size > 1 and self._is_random() and not (self._seed_given or self._seed_adopted):
+            raise _needs_seed()
+        return table
+
+    def _check(self, table: Table) -> None:
+        if table.world_size > 1:
+            self._feed.check_sharding()
+        n, step = self._feed.length, table.batch_size * table.world_size
+        if table.drop_last and n and n < step:
+            raise ValueError(
+                f"drop_last=True would drop all {n} rows, since a step takes {step}. Lower batch_size, or pass "
+                "drop_last=False."
+            )
+
+    def _is_random(self) -> bool:
+        return self._shuffle or self._pipeline.wants_rng
+
+    def _order(self) -> dict[str, Any]:
+        return {"shuffle": self._shuffle, **self._feed.order()}
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small dict of JSON values that says which rows were handed out. It is the same on all ranks."""
+        cursor, seed = self._cursor, self._seed if self._is_random() else None
+        return states.encode(states.Saved(seed, cursor.place(), cursor.sampler_epoch, cursor.repeat_start), self._order())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on where `state` was saved, under any batch size and world size.
+
+        A state that stands for another order is refused, and then nothing changes.
+        """
+        saved = states.decode(state, self._order(), self._seed if self._seed_given else None)
+        if saved.seed is not None:
+            self._seed, self._seed_adopted = saved.seed, True
+        self._cursor.load(saved.place, saved.sampler_epoch, saved.repeat_start)
+
+    def __repr__(self) -> str:
+        rows = "a stream" if self._feed.length is None else f"{self._feed.length} rows"
+        return f"Loader({rows}, batch_size={self._batch_size}, shuffle={self._shuffle}, epoch={self.epoch})"
+
+
+class EpochHook:
+    """What `Loader.sampler` is."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+
+    def set_epoch(self, epoch: int) -> None:
+        """A fresh loader starts at `epoch`. For any other, a changed `epoch` closes the epoch in progress."""
+        self._cursor.set_sampler_epoch(whole("epoch", epoch))
+
+
+def _needs_seed() -> ValueError:
+    return ValueError(
+        "A loader that shuffles or draws for several ranks needs a seed, since each rank would draw another. "
+        "Pass the same seed on all ranks."
+    )
+
+
+def _feed_for(data: Any, weights: Any, memory: int, tensors: bool) -> Feed:
+    return IndexedFeed(data, weights)

@@ -1,0 +1,145 @@
+"""Preparing batches ahead of the consumer: gather, collate, transform, move to the device."""
+
+import inspect
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from croupier.loading.feed import Group
+from croupier.order.seeds import Parts, derive_key
+from croupier.order.span import index_array
+from croupier.rows.base import Rows, rows_of
+from croupier.runtime.ahead import ahead
+from croupier.runtime.memory import Recycler
+from croupier.runtime.optional import require
+from croupier.runtime.pool import Lanes
+from croupier.runtime.threads import get_num_threads
+
+# Batches are gathered a slab at a time, so that Python and the threads' handshake run once a slab.
+_SLAB_BYTES = 1 << 21
+_SLAB_ROWS = 1 << 16
+_LEAF_BYTES = 1 << 16  # With many columns, a slab grows until each column's gather is worth its call.
+_GROUP_SECONDS = 0.002  # Users' code gets groups of about this much work, however few batches that is.
+_MOST_GATHERERS = 8  # More threads than this only fight over the memory bus and the GIL.
+
+
+class Prepared(NamedTuple):
+    """A group's batches. If one failed, these are the ones before it."""
+
+    batches: Iterable[Any]
+    error: BaseException | None = None
+
+
+class Pipeline:
+    """The work on a loader's batches, and the threads and memory for it."""
+
+    def __init__(self, collate_fn: Any, transform: Any, device: Any, num_workers: int | None) -> None:
+        for name, function in (("collate_fn", collate_fn), ("transform", transform)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function or None, but got {function!r}.")
+        self._arguments = collate_fn, transform, device, num_workers
+        self._collate_fn, self._transform, self._num_workers = collate_fn, transform, num_workers
+        self.wants_rng = transform is not None and _has_rng(transform)
+        self._mover = None
+        if device is not None:
+            require("torch", "torch", "device=")
+            from croupier.loading.device import mover_for
+
+            self._mover = mover_for(device)
+        self._memory = Recycler()
+        self._lanes = Lanes(0)
+        self._batch_seconds = _GROUP_SECONDS
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pipeline, self._arguments
+
+    def pace(self, rows: Rows, batch_size: int) -> int:
+        """How many batches to prepare together. No result depends on it."""
+        batch_bytes = max(1, rows.row_bytes * batch_size)
+        count = min(max(_SLAB_BYTES, rows.leaves * _LEAF_BYTES) // batch_bytes, _SLAB_ROWS // batch_size)
+        if self._collate_fn or self._transform or not rows.bulk:
+            count = min(count, int(_GROUP_SECONDS / self._batch_seconds))
+        count = max(1, count)
+        self._memory.spare = max(self._memory.spare, (self._lanes.width + 5) * count * batch_bytes * 5 // 4)
+        return count
+
+    def run(self, groups: Iterator[Group], bulk: bool, seed: Parts) -> Generator[Prepared, None, None]:
+        """Prepare each group, in order. `bulk` says that gathering runs none of the user's code."""
+        gather_only = bulk and not (self._collate_fn or self._transform)
+        workers = self._num_workers
+        if workers is None:
+            # Users' functions get one thread, so that they see the batches one at a time and in order.
+            workers = min(get_num_threads() - 1, _MOST_GATHERERS) if gather_only else int(bool(bulk or self._transform))
+        self._lanes.width = workers
+        # Unless asked otherwise, a user's dataset is read on the consumer's thread: it may not be thread-safe.
+        read_here = self._num_workers is None and not bulk
+        return ahead(self._jobs(groups, seed, read_here), self._lanes, workers + 1, helping=gather_only)
+
+    def _jobs(self, groups: Iterator[Group], seed: Parts, read_here: bool) -> Iterator[Callable[[], Prepared]]:
+        try:
+            for group in groups:
+                if read_here:
+                    started = time.perf_counter()
+                    gathered = _collect(self._gather(group))
+                    yield partial(self._finish, group, seed, gathered, time.perf_counter() - started)
+                else:
+                    yield partial(self._prepare, group, seed)
+        except Exception as error:  # The batches before it are still to be delivered.
+            yield partial(Prepared, (), error)
+
+    def _prepare(self, group: Group, seed: Parts) -> Prepared:
+        if self._collate_fn or self._transform or not group.rows.bulk:
+            return self._finish(group, seed, Prepared(self._gather(group)), 0.0)
+        indices = group.indices(0, group.hand.count)
+        if self._mover:
+            return Prepared(self._mover.slab(group.rows, indices, self._memory, partial(_cut, group)))
+        return Prepared(_cut(group, group.rows.take(indices, self._memory)))
+
+    def _gather(self, group: Group) -> Iterator[Any]:
+        rows, size = group.rows, group.hand.size
+        indices = group.indices(0, group.hand.count)
+        if rows.bulk and not self._collate_fn:
+            yield from _cut(group, rows.take(indices, self._memory))
+            return
+        for part in (indices,) if group.hand.count == 1 else index_array(indices).reshape(-1, size):
+            yield self._collate_fn(rows.items(part)) if self._collate_fn else rows.batch(part, self._memory)
+
+    def _finish(self, group: Group, seed: Parts, gathered: Prepared, seconds: float) -> Prepared:
+        started = time.perf_counter()
+        batches: Iterable[Any] = gathered.batches
+        if self.wants_rng:
+            places = range(group.hand.start, 2**63, group.hand.stride)
+            batches = (self._transform(b, rng=_generator(seed, at)) for b, at in zip(batches, places, strict=False))
+        elif self._transform:
+            batches = (self._transform(batch) for batch in batches)
+        done = _collect(map(self._mover.batch, batches) if self._mover else batches)
+        self._batch_seconds = max(1e-7, (seconds + time.perf_counter() - started) / group.hand.count)
+        ready = self._mover.ready(done.batches) if self._mover else done.batches
+        return Prepared(ready, done.error or gathered.error)
+
+
+def _cut(group: Group, slab: Any) -> Iterable[Any]:
+    return (slab,) if group.hand.count == 1 else rows_of(slab).cut(group.hand.size)
+
+
+def _collect(batches: Iterable[Any]) -> Prepared:
+    done: list[Any] = []
+    try:
+        done.extend(batches)
+    except Exception as error:
+        return Prepared(done, error)
+    return Prepared(done)
+
+
+def _has_rng(function: Callable[..., Any]) -> bool:
+    try:
+        return "rng" in inspect.signature(getattr(function, "forward", function)).parameters
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        return False
+
+
+def _generator(seed: Parts, position: int) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(derive_key(b"transform", position, seed) % 2**64))

@@ -1,0 +1,88 @@
+"""The saved state: its format, and the checks that refuse a damaged or foreign one."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from croupier.loading.cursor import Place
+from croupier.order.seeds import Parts
+
+VERSION = 1
+_FORMAT = "croupier.Loader"
+
+
+class Saved(NamedTuple):
+    seed: Parts | None
+    place: Place
+    sampler_epoch: int | None
+    repeat_start: int | None
+
+
+def encode(saved: Saved, order: dict[str, Any]) -> dict[str, Any]:
+    """`order` holds whatever else the order depends on, by the name that a user would know it by."""
+    return {
+        "format": _FORMAT,
+        "version": VERSION,
+        "order": dict(order),
+        "seed": None if saved.seed is None else list(saved.seed),
+        "epoch": saved.place.epoch,
+        "dealt": [list(pair) for pair in saved.place.history],
+        "finished": saved.place.finished,
+        "sampler_epoch": saved.sampler_epoch,
+        "repeat_start": saved.repeat_start,
+    }
+
+
+def check_format(state: Any, name: str, version: int) -> None:
+    """Refuse anything but a state of the named class, in a version that this release reads."""
+    if not isinstance(state, Mapping) or state.get("format") != name:
+        raise ValueError(f"This is not the state of a {name}. Pass the dict that its state_dict() returned.")
+    if state.get("version") != version:
+        raise ValueError(
+            f"The state has format version {state.get('version')!r}, but this croupier reads version {version}. "
+            "Upgrade croupier."
+        )
+
+
+def field(state: Mapping[str, Any], key: str, valid: Any) -> Any:
+    if key not in state or not valid(state[key]):
+        found = f"is {state[key]!r:.80}" if key in state else "is missing"
+        raise ValueError(f"The state is damaged: its {key!r} {found}. Load an earlier checkpoint.")
+    return state[key]
+
+
+def is_count(value: Any) -> bool:
+    return type(value) is int and value >= 0
+
+
+def is_counts(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0 and all(map(is_count, value))
+
+
+def decode(state: Any, order: dict[str, Any], seed: Parts | None) -> Saved:
+    """Read a state for a loader with this `order`, and with this `seed` if it was given one."""
+    check_format(state, _FORMAT, VERSION)
+    theirs = field(state, "order", lambda value: isinstance(value, Mapping))
+    for key in {**order, **theirs}:
+        if theirs.get(key) != order.get(key):
+            shown = not isinstance(order.get(key) or theirs.get(key), str)  # A fingerprint would tell nobody anything.
+            raise _differs(key, f" ({theirs.get(key)} then, {order.get(key)} now)" if shown else "")
+    saved_seed = field(state, "seed", lambda value: is_counts(value) or (value is None and not order["shuffle"]))
+    if saved_seed is not None and seed is not None and tuple(saved_seed) != seed:
+        raise _differs("seed", f" ({list(saved_seed)} then, {list(seed)} now)")
+
+    def is_history(pairs: Any) -> bool:
+        if not isinstance(pairs, list | tuple) or not all(is_counts(p) and len(p) == 2 and all(p) for p in pairs):
+            return False
+        return order["length"] is None or bool(sum(rows for _, rows in pairs) <= order["length"])
+
+    history = tuple((ranks, rows) for ranks, rows in field(state, "dealt", is_history))
+    place = Place(field(state, "epoch", is_count), history, field(state, "finished", lambda v: type(v) is bool))
+    counts = (field(state, key, lambda v: v is None or is_count(v)) for key in ("sampler_epoch", "repeat_start"))
+    return Saved(None if saved_seed is None else tuple(saved_seed), place, *counts)
+
+
+def _differs(key: str, values: str) -> ValueError:
+    return ValueError(
+        f"The state was saved with another {key!r}{values}, so the order would differ and rows would be lost or "
+        "repeated. Build the loader as it was then, or start a whole epoch with set_epoch instead of loading the state."
+    )

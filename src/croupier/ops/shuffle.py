@@ -1,0 +1,80 @@
+"""`permutation`, `take` and `shuffle`."""
+
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from croupier.kernels.cpu.order import TABLE_LIMIT
+from croupier.ops.out import write_out
+from croupier.order.indices import checked_indices
+from croupier.order.permutation import MAX_LENGTH, Permutation, expanded
+from croupier.order.seeds import Seed, seed_parts
+from croupier.order.span import Indices, Span, index_array
+from croupier.rows.base import rows_of
+from croupier.runtime.arguments import whole
+from croupier.runtime.optional import require
+
+if TYPE_CHECKING:
+    import torch
+
+Data = TypeVar("Data", bound="np.ndarray[Any, Any] | torch.Tensor | list[Any] | tuple[Any, ...] | dict[Any, Any]")
+
+
+def _whole_order(n: int, seed: Seed | None) -> Indices:
+    return expanded(n, seed_parts(seed)) if n <= TABLE_LIMIT else Span(Permutation(n, seed), 0, n)
+
+
+@overload
+def permutation(n: int, *, seed: Seed | None = None, device: None = None) -> NDArray[np.int64]: ...
+@overload
+def permutation(n: int, *, seed: Seed | None = None, device: "str | torch.device") -> "torch.Tensor": ...
+def permutation(n: int, *, seed: Seed | None = None, device: Any = None) -> Any:
+    """Return the numbers from 0 to `n - 1` in random order: an int64 array, or a tensor on `device`.
+
+    A seed gives the same order on every machine and device, and in every release. `None` draws a fresh one.
+    """
+    order = _whole_order(whole("n", n, 0, MAX_LENGTH), seed)
+    if device is None:
+        return index_array(order)
+    return require("torch", "torch", "device=").from_numpy(index_array(order)).to(device)
+
+
+@overload
+def take(data: Data, indices: Any, *, out: Data | None = None) -> Data: ...
+@overload
+def take(data: Any, indices: Any, *, out: Any = None) -> Any: ...
+def take(data: Any, indices: Any, *, out: Any = None) -> Any:
+    """Return a copy of the rows of `data` at `indices`, in a container of the same kind.
+
+    `indices` is a sequence of integers, a slice or a `Permutation`; negative ones count from the end. With `out`,
+    the rows are written there and `out` is returned.
+    """
+    rows = rows_of(data)
+    if isinstance(indices, Permutation) and indices.n <= rows.length and (out is None or not indices.inverted):
+        chosen: Indices = Span(indices, 0, indices.n)
+    else:
+        chosen = checked_indices(indices, rows.length)
+        if chosen.ndim != 1:
+            raise ValueError(f"indices must have one dimension, but has shape {chosen.shape}. Pass np.ravel(indices).")
+    if out is None:
+        return rows.take(chosen)
+    write_out(rows, chosen, out)
+    return out
+
+
+@overload
+def shuffle(data: Data, *, seed: Seed | None = None, out: Data | None = None) -> Data: ...
+@overload
+def shuffle(data: Any, *, seed: Seed | None = None, out: Any = None) -> Any: ...
+def shuffle(data: Any, *, seed: Seed | None = None, out: Any = None) -> Any:
+    """Returns a copy of `data` with its rows in random order; `data` itself does not change.
+
+    The result equals `take(data, permutation(len(data), seed=seed))`. With `out`, the rows are written there and
+    `out` is returned. `out=data` shuffles in place, with about one bit a row of extra memory.
+    """
+    rows = rows_of(data)
+    if out is None:
+        return rows.take(_whole_order(rows.length, seed))
+    write_out(rows, Span(Permutation(rows.length, seed), 0, rows.length), out)
+    return out

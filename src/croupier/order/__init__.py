@@ -1,0 +1,1 @@
+"""Seeds, orders and the dealing of positions to ranks: indices only, never data."""

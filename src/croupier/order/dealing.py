@@ -1,0 +1,105 @@
+"""The dealing rule: which positions of an epoch each rank gets in each step. Ranks agree by arithmetic alone."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+History = tuple[tuple[int, int], ...]
+"""What an epoch has dealt so far: a (world size, rows dealt) pair for each change of world size."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Who is dealt to, and how."""
+
+    batch_size: int
+    rank: int = 0
+    world_size: int = 1
+    drop_last: bool = False
+    even_steps: bool = True
+
+
+class Hand(NamedTuple):
+    """Consecutive batches of one rank: `count` of `size` positions each, `stride` apart from `start` on."""
+
+    start: int
+    size: int
+    stride: int
+    count: int
+
+
+def share_start(rows: int, rank: int, world_size: int) -> int:
+    """Where a rank's share of `rows` begins. Lower ranks get the rows that do not divide evenly."""
+    return rank * (rows // world_size) + min(rank, rows % world_size)
+
+
+class Deal:
+    """The steps that remain of an epoch of `n` rows after `history`.
+
+    By default a step deals the next positions, split among the ranks. With `in_shares` each rank works through a
+    contiguous share of the positions that remain, so that it needs only its own part of the data; hands then count
+    within those positions, and `locate` finds them in the epoch.
+    """
+
+    def __init__(self, n: int, history: History, table: Table, in_shares: bool = False) -> None:
+        self.n, self.history, self.table, self.in_shares = n, history, table, in_shares
+        self.left = n - sum(rows for _, rows in history)
+        ranks, self._step = table.world_size, table.batch_size * table.world_size
+        self._full, rest = divmod(self.left, self._step)
+        self._tail = [rest] if rest and not table.drop_last else []
+        if self._tail and ranks > 1 and table.even_steps:
+            if self._full:  # Halve the last two steps, so that the last has a row for every rank.
+                self._full, rest = self._full - 1, rest + self._step
+                self._tail = [rest - rest // 2, rest // 2]
+            if self._tail[-1] < ranks:
+                raise ValueError(
+                    f"{self.left} rows cannot be dealt to {ranks} ranks in equally many steps with batch_size="
+                    f"{table.batch_size}, since some batch would be empty. Pass drop_last=True to leave out the last "
+                    "rows, or even_steps=False to let ranks differ by a step."
+                )
+        self.steps = self._full + len(self._tail)
+        self.batches = self.steps - (bool(self._tail) and not self.hand(self.steps - 1, 1).size)
+
+    def dealt(self, steps: int) -> int:
+        """The rows that the first `steps` steps deal, over all ranks."""
+        return min(steps, self._full) * self._step + sum(self._tail[: max(0, steps - self._full)])
+
+    def hand(self, step: int, most: int) -> Hand:
+        """This rank's batches from `step` on: as many as are alike, up to `most`."""
+        rank, ranks = self.table.rank, self.table.world_size
+        before, after = self.left - self.dealt(step), self.left - self.dealt(step + 1)
+        lower, upto = (share_start(before, r, ranks) - share_start(after, r, ranks) for r in (rank, rank + 1))
+        count = max(1, min(most, self._full - step))
+        if self.in_shares:
+            share = share_start(before, rank + 1, ranks) - share_start(before, rank, ranks)
+            return Hand(share_start(self.left, rank + 1, ranks) - share, upto - lower, upto - lower, count)
+        return Hand(self.n - before + lower, upto - lower, self._step, count)
+
+    def after(self, steps: int) -> tuple[History, bool]:
+        """The history once `steps` steps are dealt, and whether they finish the epoch."""
+        history, rows = self.history, self.dealt(steps)
+        ranks = self.table.world_size if self.in_shares else 1  # Otherwise what remains does not depend on it.
+        if rows and history and history[-1][0] == ranks:
+            history, rows = history[:-1], rows + history[-1][1]
+        return ((*history, (ranks, rows)) if rows else history), steps == self.steps
+
+    def locate(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """The epoch's (start, stop) ranges that hold the remaining positions from `start` to `stop`."""
+        ranges, left = [(start, stop)], self.left
+        for ranks, rows in reversed(self.history):
+            ranges = [found for a, b in ranges for found in _before_dealing(a, b, left, left + rows, ranks)]
+            left += rows
+        return ranges
+
+
+def _before_dealing(start: int, stop: int, left: int, earlier: int, ranks: int) -> list[tuple[int, int]]:
+    """Map a range of the `left` positions that remain back to the `earlier` ones. Each share kept its end."""
+    small, larger = divmod(left, ranks)
+    in_larger = larger * (small + 1)
+    found = []
+    while start < stop:
+        rank = start // (small + 1) if start < in_larger else larger + (start - in_larger) // small
+        end = share_start(left, rank + 1, ranks)
+        shift = share_start(earlier, rank + 1, ranks) - end
+        found.append((start + shift, min(stop, end) + shift))
+        start = end
+    return found

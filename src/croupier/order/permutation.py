@@ -1,0 +1,93 @@
+"""The lazy permutation."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, overload
+
+import numpy as np
+
+from croupier.kernels.cpu import order as kernels
+from croupier.order.indices import checked_index, checked_indices
+from croupier.order.seeds import Parts, Seed, derive_key, plain_seed, seed_parts
+from croupier.order.span import ORDER_NS, Order, Span
+from croupier.runtime.arguments import whole
+from croupier.runtime.memory import Array
+from croupier.runtime.threads import parallel_ranges
+
+MAX_LENGTH = 2**62
+
+
+def expanded(n: int, parts: Parts, purpose: bytes = b"permutation") -> Array:
+    """What defines an order for the kernels. Up to `TABLE_LIMIT` rows, that is the order itself."""
+    spec = np.empty(n if n <= kernels.TABLE_LIMIT else kernels.ROUNDS, np.int64)
+    kernels.expand(n, derive_key(purpose, n, parts), spec)
+    return spec
+
+
+class Permutation(Order):
+    """The order `permutation(n, seed=seed)`, evaluated only where you look, in constant memory.
+
+    `p[i]` is an int; `p[a:b]` and `p[indices]` are int64 arrays. `n` may be as large as 2**62.
+    """
+
+    def __init__(self, n: int, seed: Seed | None = None) -> None:
+        self.n = whole("n", n, 0, MAX_LENGTH)
+        self.parts = seed_parts(seed)
+        self.spec = expanded(self.n, self.parts)
+        self.inverted = False
+
+    @property
+    def seed(self) -> int | Parts:
+        """The seed that was given, or drawn."""
+        return plain_seed(self.parts)
+
+    @property
+    def inverse(self) -> "Permutation":
+        """The permutation that undoes this one: `p.inverse[p[i]] == i`."""
+        inverse = copy.copy(self)
+        inverse.inverted = not self.inverted
+        if self.n <= kernels.TABLE_LIMIT:
+            inverse.spec = np.empty_like(self.spec)
+            inverse.spec[self.spec] = np.arange(self.n)
+        return inverse
+
+    def apply(self, values: Array) -> None:
+        kernels.permute(self.n, self.spec, self.inverted, values)
+
+    def write(self, start: int, run: int, stride: int, skip: int, out: Array) -> None:
+        kernels.permute_runs(self.n, self.spec, self.inverted, start, run, stride, skip, out)
+
+    def __len__(self) -> int:
+        return self.n
+
+    @overload
+    def __getitem__(self, at: int | np.integer[Any]) -> int: ...
+    @overload
+    def __getitem__(self, at: Any) -> Array: ...
+    def __getitem__(self, at: Any) -> int | Array:
+        if isinstance(at, int | np.integer):
+            one = np.array([checked_index(at, self.n)], np.int64)
+            self.apply(one)
+            return int(one[0])
+        if isinstance(at, slice) and (places := range(self.n)[at]).step == 1:
+            return Span(self, places.start, len(places)).array()
+        rows = checked_indices(at, self.n).copy()
+        flat = rows.reshape(-1)
+        parallel_ranges(lambda a, b: self.apply(flat[a:b]), len(flat), ORDER_NS)
+        return rows
+
+    def __iter__(self) -> Iterator[int]:
+        for start in range(0, self.n, 4096):
+            yield from self[start : start + 4096].tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Permutation) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def __repr__(self) -> str:
+        return f"Permutation({self.n}, seed={self.seed})" + ".inverse" * self.inverted

@@ -1,0 +1,77 @@
+"""Orders, and the stretches of them that stand in for index arrays until the indices are needed."""
+
+import numpy as np
+
+from croupier.kernels.cpu import order as kernels
+from croupier.runtime.memory import Array
+from croupier.runtime.threads import parallel_ranges
+
+ORDER_NS = 1.5
+"""About what it costs to evaluate one position."""
+
+
+class Order:
+    """A function from positions to rows. This one is the identity."""
+
+    def apply(self, values: Array) -> None:
+        """Replace each position in a contiguous int64 array with its row."""
+
+    def write(self, start: int, run: int, stride: int, skip: int, out: Array) -> None:
+        """Write the rows at the positions that `kernels.positions` describes."""
+        kernels.positions(start, run, stride, skip, out)
+        self.apply(out)
+
+
+IN_ORDER = Order()
+
+
+class Span:
+    """The rows that an order has at `count` positions: runs of `run` consecutive ones, `stride` apart from `start`.
+
+    Like an index array it has a length, and a slice of it is an int64 array.
+    """
+
+    __slots__ = ("_rows", "count", "order", "run", "start", "stride")
+
+    def __init__(self, order: Order, start: int, count: int, run: int | None = None, stride: int = 0) -> None:
+        self.order, self.start, self.count = order, start, count
+        self.run, self.stride = (count or 1, count) if run is None or run == stride else (run, stride)
+        self._rows: Array | None = None
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, part: slice) -> Array:
+        if self._rows is not None:
+            return self._rows[part]
+        first, last, _ = part.indices(self.count)
+        out = np.empty(last - first, np.int64)
+        self.order.write(self.start, self.run, self.stride, first, out)
+        return out
+
+    def array(self) -> Array:
+        """All the indices. They are evaluated once."""
+        if self._rows is None:
+            out = np.empty(self.count, np.int64)
+            write, start, run, stride = self.order.write, self.start, self.run, self.stride
+            parallel_ranges(lambda a, b: write(start, run, stride, a, out[a:b]), self.count, ORDER_NS)
+            self._rows = out
+        return self._rows
+
+    def share(self) -> None:
+        """Prepare for being read several times."""
+        if self.as_slice() is None:
+            self.array()
+
+    def as_slice(self) -> slice | None:
+        """The same rows as a slice, if they are consecutive."""
+        consecutive = self.order is IN_ORDER and self.run >= self.count
+        return slice(self.start, self.start + self.count) if consecutive else None
+
+
+Indices = Array | Span
+"""Row numbers that are known to be in bounds: a contiguous int64 array, or a `Span`."""
+
+
+def index_array(indices: Indices) -> Array:
+    return indices.array() if isinstance(indices, Span) else indices

@@ -1,0 +1,1 @@
+"""Counting, gathering, cutting and joining rows: one file for each kind of container."""

@@ -1,0 +1,141 @@
+"""NumPy arrays of any dtype and layout, and memmaps."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from croupier.order.permutation import Permutation
+from croupier.order.span import Indices, Span, index_array
+from croupier.rows import layout
+from croupier.rows.base import Rows, mismatch, same_memory
+from croupier.runtime.memory import FRESH, Array, Memory
+
+# Up to here a call of NumPy's own `take` is over before ours has found its addresses.
+_FEW_ROWS, _FEW_BYTES = 1024, 1 << 17
+
+
+class ArrayRows(Rows):
+    bulk = True
+
+    def __init__(self, data: Array) -> None:
+        if not data.ndim:
+            raise TypeError("A 0-dimensional array has no rows. Give it a first axis, as with np.atleast_1d.")
+        self.data = data
+        self.length = len(data)
+        self.row_bytes = data.nbytes // (self.length or 1)
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        data, count = self.data, len(indices)
+        if count <= _FEW_ROWS and count * self.row_bytes <= _FEW_BYTES and memory is FRESH and _is_packed(data):
+            return data.take(index_array(indices), 0)
+        if data.dtype.hasobject:
+            return data.take(index_array(indices), 0) if _is_packed(data) else data[index_array(indices)]
+        out = self.empty(count, memory)
+        self._gather(indices, out, memory is FRESH)
+        return out
+
+    def empty(self, count: int, memory: Memory = FRESH) -> Array:
+        """Room for `count` rows. Within a row the axes keep their order in memory, as in channels-last images."""
+        data = self.data
+        if data.ndim < 3 or data.flags.c_contiguous:
+            return memory.empty((count, *data.shape[1:]), data.dtype)
+        axes = sorted(range(1, data.ndim), key=lambda axis: -abs(data.strides[axis]))
+        if data[:1].transpose(0, *axes).flags.c_contiguous:
+            out = memory.empty((count, *(data.shape[axis] for axis in axes)), data.dtype)
+            return out.transpose(np.argsort([0, *axes]))
+        return memory.empty((count, *data.shape[1:]), data.dtype)
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        if self.data.dtype.hasobject:
+            out[...] = self.data[index_array(indices)]
+        else:
+            self._gather(indices, np.asarray(out), False)
+
+    def _gather(self, indices: Indices, out: Array, fresh: bool) -> None:
+        if self.row_bytes < 64 and isinstance(indices, Span) and (rows := indices.as_slice()):
+            out[...] = self.data[rows]
+        else:
+            layout.gather(self.data, indices, out, fresh=fresh)
+
+    def reorder(self, indices: Indices) -> None:
+        order = indices.order if isinstance(indices, Span) else None
+        if self.data.nbytes <= _FEW_BYTES or self.data.dtype.hasobject or not isinstance(order, Permutation):
+            self.data[...] = ArrayRows.take(self, indices)
+        else:
+            layout.permute_in_place(self.data, order)
+
+    def each(self) -> Iterable[Any]:
+        return iter(self.data)
+
+    def part(self, start: int, stop: int) -> Any:
+        return self.data[start:stop]
+
+    def cut(self, size: int) -> Iterable[Any]:
+        return iter(self.data.reshape(self.length // size, size, *self.data.shape[1:]))
+
+    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+        dtype = np.result_type(*parts) if self.data.dtype.kind in "SU" else self.data.dtype
+        out = memory.empty((sum(map(len, parts)), *self.data.shape[1:]), dtype)
+        return np.concatenate(parts, out=out, casting="safe" if dtype.kind in "SU" else "no")
+
+    def form(self) -> str:
+        dtype = self.data.dtype
+        return f"{dtype.type.__name__ if dtype.kind in 'SU' else dtype} array with rows of shape {self.data.shape[1:]}"
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
+            raise TypeError(mismatch(name, "type", "ndarray", type(out).__name__))
+        if out.dtype != self.data.dtype:
+            raise TypeError(mismatch(name, "dtype", self.data.dtype, out.dtype))
+        if out.shape != (count, *self.data.shape[1:]):
+            raise ValueError(mismatch(name, "shape", (count, *self.data.shape[1:]), out.shape))
+        if not out.flags.writeable:
+            raise ValueError(f"{name} is read-only. Pass a writable array, or leave out= out.")
+        return [out]
+
+    def footprint(self) -> list[Array]:
+        return [self.data]
+
+    def stored_in(self, out: Any) -> bool:
+        return same_memory(self.data, out)
+
+
+def _is_packed(array: Array) -> bool:
+    """NumPy's `take` copies any other array whole before it starts."""
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned
+
+
+class SubclassRows(ArrayRows):
+    """Record arrays, matrices, arrays with units: the result is dressed as its class sees fit."""
+
+    def __init__(self, data: Array) -> None:
+        super().__init__(np.asarray(data))
+        self._dressed = data
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return self._dress(super().take(indices, memory))
+
+    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+        return self._dress(super().join([np.asarray(part) for part in parts], memory))
+
+    def _dress(self, plain: Array) -> Any:
+        dressed = plain.view(type(self._dressed))
+        dressed.__array_finalize__(self._dressed)
+        return dressed
+
+    def row(self, index: int) -> Any:
+        return self._dressed[index]
+
+    def part(self, start: int, stop: int) -> Any:
+        return self._dressed[start:stop]
+
+    each = Rows.each
+    cut = Rows.cut
+
+
+def array_rows(data: Array) -> Rows:
+    if type(data) is np.ndarray:
+        return ArrayRows(data)
+    return ArrayRows(np.asarray(data)) if isinstance(data, np.memmap) else SubclassRows(data)

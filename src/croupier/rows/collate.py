@@ -1,0 +1,134 @@
+"""Turning a list of rows into a batch, and back."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+
+from croupier.rows.base import rows_of
+from croupier.rows.structure import matching_values, open_node
+from croupier.runtime.memory import Array
+from croupier.runtime.optional import is_tensor
+
+_PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+_NUMERIC = (int, float, complex, np.number, np.bool_, np.datetime64, np.timedelta64, np.void, np.ndarray)
+_dtype_of = attrgetter("dtype")
+
+
+def collate(rows: Iterable[Any]) -> Any:
+    """Stack rows into one batch.
+
+    Numbers, arrays and lists of numbers become a NumPy array, and tensors a tensor. Tuples, dicts and dataclasses
+    keep their structure, with each field collated. Anything else, such as text, stays a list. No value is rounded:
+    rows whose types have no exact common type are an error.
+    """
+    rows = rows if isinstance(rows, list) else list(rows)
+    if not rows:
+        raise ValueError("collate needs at least one row, to know the batch's types, but got none.")
+    return _collate(rows, "row")
+
+
+def unbatch(batch: Any) -> list[Any]:
+    """The rows of a batch, as a list: the inverse of `collate`."""
+    return list(rows_of(batch).each())
+
+
+def _collate(rows: Sequence[Any], name: str) -> Any:
+    first = rows[0]
+    kind = type(first)
+    alike = set(map(type, rows)) == {kind}
+    if alike and kind in _PYTHON_NUMBERS:
+        try:
+            return np.fromiter(rows, _PYTHON_NUMBERS[kind], len(rows))
+        except OverflowError:
+            return _stack_exactly(rows, name)
+    if kind is str:
+        return list(rows)
+    if isinstance(first, _NUMERIC):
+        plain = alike and (kind is np.ndarray or not isinstance(first, np.ndarray))
+        if plain and len(set(map(_dtype_of, rows))) == 1:
+            return _stack(rows, name, first.dtype)  # type: ignore[union-attr]
+        if all(isinstance(row, _NUMERIC) for row in rows):
+            return _stack_exactly(rows, name)
+    elif is_tensor(first):
+        return _stack_tensors(rows, name)
+    elif isinstance(first, list):
+        return _collate_lists(rows, name)
+    elif (node := open_node(first)) is not None:
+        columns = _columns(rows, node.keys) if alike and kind in (tuple, dict) else None
+        if columns is None:
+            columns = zip(*(matching_values(node, row, f"Each {name}") for row in rows), strict=True)
+        return node.build([_collate(col, f"{name}[{key!r}]") for key, col in zip(node.keys, columns, strict=True)])
+    return list(rows)
+
+
+def _columns(rows: Sequence[Any], keys: tuple[Any, ...]) -> Iterable[Sequence[Any]] | None:
+    """The fields of plain tuples or dicts, quickly, or `None` if the rows differ in their fields."""
+    if set(map(len, rows)) != {len(keys)}:
+        return None
+    try:
+        return [list(map(itemgetter(key), rows)) for key in keys]
+    except KeyError:
+        return None
+
+
+def _collate_lists(rows: Sequence[Any], name: str) -> Any:
+    """A list of numbers is a row of an array. Other lists, such as tokens or `[image, label]`, are left as they are."""
+    if not all(isinstance(row, list) for row in rows):
+        return list(rows)
+    flat = [value for row in rows for value in row]
+    kinds = set(map(type, flat))
+    if not kinds or not (kinds == {list} or all(issubclass(kind, int | float | complex | np.number) for kind in kinds)):
+        return list(rows)
+    values = _collate(flat, name)
+    if not isinstance(values, np.ndarray):
+        return list(rows)
+    if len(set(map(len, rows))) > 1:
+        raise _ragged(name, {(len(row),) for row in rows})
+    return values.reshape(len(rows), -1, *values.shape[1:])
+
+
+def _ragged(name: str, shapes: set[tuple[int, ...]]) -> ValueError:
+    return ValueError(
+        f"Each {name} must have one shape to be stacked, but there are {min(shapes)} and {max(shapes)}. "
+        "Pass a collate_fn that pads them, as with pad_sequences, or collate_fn=list to keep them apart."
+    )
+
+
+def _stack(rows: Sequence[Any], name: str, dtype: Any) -> Array:
+    try:
+        return np.stack(rows) if dtype.hasobject else np.array(rows, dtype)
+    except ValueError:
+        raise _ragged(name, set(map(np.shape, rows))) from None
+
+
+def _stack_exactly(rows: Sequence[Any], name: str) -> Array:
+    """Stack numbers or arrays of several types in their common type, if that keeps every value."""
+    if all(type(row) is int and 0 <= row < 2**64 for row in rows):
+        return np.array(rows, np.uint64)
+    arrays = [np.asanyarray(row) for row in rows]
+    if len(shapes := {array.shape for array in arrays}) > 1:
+        raise _ragged(name, shapes)
+    stacked: Array = (np.ma.stack if any(map(np.ma.isMaskedArray, arrays)) else np.stack)(arrays)
+    for array, row in zip(arrays, stacked, strict=True):
+        whole = array.dtype.kind in "iu" and stacked.dtype.kind in "fc"
+        if (whole and array.tolist() != row.tolist()) or (stacked.dtype.kind in "SU") != (array.dtype.kind in "SU"):
+            raise ValueError(
+                f"The values of {name} have several types, and their common type, {stacked.dtype}, cannot hold "
+                f"{array.tolist()} exactly. Give them one type."
+            )
+    return stacked
+
+
+def _stack_tensors(rows: Sequence[Any], name: str) -> Any:
+    try:
+        stacked = sys.modules["torch"].stack(rows)
+    except RuntimeError:
+        if len(shapes := {tuple(row.shape) for row in rows}) > 1:
+            raise _ragged(name, shapes) from None
+        raise
+    if len(dtypes := set(map(_dtype_of, rows))) > 1:
+        raise TypeError(f"Each {name} must have one dtype, but there are {sorted(map(str, dtypes))}. Convert them.")
+    return stacked

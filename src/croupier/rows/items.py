@@ -1,0 +1,80 @@
+"""Lists, and users' own objects: those that give one item at a time, and those that gather for themselves."""
+
+from collections.abc import Iterable
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from croupier.order.span import Indices, index_array
+from croupier.rows.base import Rows, mismatch, rows_of
+from croupier.rows.collate import collate
+from croupier.runtime.memory import FRESH, Array, Memory
+
+
+class ItemRows(Rows):
+    """Anything with `__len__` and `__getitem__`. It gives lists of items."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        self.length = len(data)
+        self._get_many = getattr(data, "__getitems__", None)
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        wanted = index_array(indices).tolist()
+        if self._get_many is None:
+            return list(itemgetter(*wanted)(self.data)) if len(wanted) > 1 else [self.data[i] for i in wanted]
+        items = self._get_many(wanted)
+        if not isinstance(items, list | tuple) or len(items) != len(wanted):
+            raise ValueError(
+                f"{type(self.data).__name__}.__getitems__ must return a list of the {len(wanted)} items asked for. "
+                "To return a whole batch, define take_rows(indices, out=None) instead."
+            )
+        return list(items)
+
+    items = take
+
+    def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return collate(self.take(indices))
+
+    def each(self) -> Iterable[Any]:
+        return self.data if type(self.data) is list else super().each()
+
+    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+        return [item for part in parts for item in part]
+
+    def form(self) -> str:
+        return "list"
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        if not isinstance(out, list):
+            raise TypeError(mismatch(name, "type", "list", type(out).__name__))
+        if len(out) != count:
+            raise ValueError(mismatch(name, "length", count, len(out)))
+        return []
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        out[:] = self.take(indices)
+
+
+class CustomRows(Rows):
+    """An object with `__len__` and `take_rows(indices, out=None)`."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        self.length = len(data)
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return self.data.take_rows(index_array(indices).copy())  # The object may sort them, or keep them.
+
+    def row(self, index: int) -> Any:
+        return rows_of(self.take(np.array([index], np.int64))).row(0)
+
+    def form(self) -> str:
+        return rows_of(self.take(np.arange(min(1, self.length), dtype=np.int64))).form()
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        return super().check_out(out, count, name) if out is self.data else []
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        self.data.take_rows(index_array(indices).copy(), out=out)

@@ -1,0 +1,44 @@
+"""Which adapter serves which container. An adapter's module, and its library, load only when one is met."""
+
+import dataclasses
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from croupier.rows.base import Adapter, Rows
+from croupier.runtime.optional import is_instance
+
+# (library, its classes, our module, adapter). The first match wins.
+_KINDS = (
+    ("numpy.ma", ("MaskedArray",), "masked", "MaskedRows"),
+    ("numpy", ("ndarray",), "arrays", "array_rows"),
+    ("torch", ("Tensor",), "tensors", "tensor_rows"),
+)
+
+
+def adapter_for(data: Any) -> Adapter:
+    if isinstance(data, Rows):
+        return lambda rows: rows
+    for library, classes, module, name in _KINDS:
+        if is_instance(data, library, *classes):
+            return _load(module, name)
+    if hasattr(data, "take_rows") and hasattr(data, "__len__"):
+        return _load("items", "CustomRows")
+    sequence = hasattr(data, "__len__") and hasattr(data, "__getitem__")
+    if isinstance(data, tuple | dict) or _is_columns(data) or (dataclasses.is_dataclass(data) and not sequence):
+        return _load("nested", "NestedRows")
+    if sequence and not isinstance(data, str | bytes | type):
+        return _load("items", "ItemRows")
+    raise TypeError(
+        f"Data of type {type(data).__name__} has no rows to index. Pass an array, a tensor, a table, a list, an object "
+        "with __len__ and __getitem__, or a tuple, dict or dataclass of these."
+    )
+
+
+def _is_columns(data: Any) -> bool:
+    return isinstance(data, Mapping) and not hasattr(data, "__getitems__")
+
+
+def _load(module: str, name: str) -> Adapter:
+    adapter: Adapter = getattr(import_module(f"croupier.rows.{module}"), name)
+    return adapter

@@ -1,0 +1,93 @@
+"""Launching the gather and the in-place walk on an array's bytes, whatever its strides."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from croupier.kernels.cpu import cycles
+from croupier.kernels.cpu import gather as kernels
+from croupier.order.permutation import Permutation
+from croupier.order.span import Indices
+from croupier.runtime.memory import Array, address
+from croupier.runtime.threads import parallel_ranges
+
+_INDEX_BLOCK = 1 << 16  # A lazy order is evaluated this many rows at a time, so that the indices stay in the cache.
+_STREAMED_BYTES = 16 << 20  # A larger result would not stay in the cache anyway.
+_STREAMED_WIDTH = 256
+_STRIP_BYTES = 1 << 13  # In place, wider rows are permuted a strip at a time, so that enough can be set aside.
+_SPARE_BYTES = 1 << 18
+
+Axis = tuple[int, int, int]
+"""A number of pieces, and their distance in bytes in the source and in the target."""
+
+
+def _plan(source: Array, target: Array) -> tuple[int, list[Axis]]:
+    """Describe a row as pieces that are contiguous in both arrays: their width, and their axes, innermost first."""
+    width = source.itemsize
+    axes: list[Axis] = []
+    inner = zip(source.shape[1:], source.strides[1:], target.strides[1:], strict=True)
+    for size, gap, pitch in sorted(inner, key=lambda axis: abs(axis[2])):
+        if size == 1:
+            continue
+        if not axes and gap == pitch == width:
+            width *= size
+        elif axes and (gap, pitch) == (axes[-1][0] * axes[-1][1], axes[-1][0] * axes[-1][2]):
+            axes[-1] = (axes[-1][0] * size, *axes[-1][1:])
+        else:
+            axes.append((size, gap, pitch))
+    return width, axes
+
+
+def gather(source: Array, indices: Indices, target: Array, *, fresh: bool = False) -> None:
+    """`target[:] = source[indices]`, on threads, for arrays that hold no Python objects.
+
+    A `fresh` target is about to be faulted in, which leaves it in the cache.
+    """
+    count = len(target)
+    if not target.nbytes:
+        return
+    row_bytes = target.nbytes // count
+    width, axes = (row_bytes, []) if source.flags.c_contiguous and target.flags.c_contiguous else _plan(source, target)
+    base, stride, to, step = address(source), source.strides[0], address(target), target.strides[0]
+    streaming = width >= _STREAMED_WIDTH and target.nbytes >= _STREAMED_BYTES and not fresh
+    kernel = kernels.gather_streaming if streaming else kernels.gather
+
+    def work(a: int, b: int) -> None:
+        if not axes:
+            kernel(base, stride, to + a * step, step, width, indices[a:b])
+        elif len(axes) == 1:
+            pieces, gap, pitch = axes[0]
+            kernels.gather_pieces(base, stride, gap, to + a * step, step, pitch, pieces, width, indices[a:b])
+        else:
+            target[a:b] = source[indices[a:b]]
+
+    most = _INDEX_BLOCK if len(axes) < 2 else max(1, min(_INDEX_BLOCK, _SPARE_BYTES // row_bytes))
+    parallel_ranges(work, count, (2 + width / 12) * (row_bytes // width), most)
+
+
+def _strips(array: Array) -> Iterator[cycles.Strip]:
+    width, axes = _plan(array, array)
+    axes.sort(reverse=True)
+    (pieces, gap, _), outer = axes[0] if axes else (1, 0, 0), axes[1:]
+    together = max(1, _STRIP_BYTES // width) if abs(gap) < abs(array.strides[0]) else 1
+    for offsets in itertools.product(*([i * apart for i in range(size)] for size, apart, _ in outer)):
+        for piece, byte in itertools.product(range(0, pieces, together), range(0, width, _STRIP_BYTES)):
+            base = address(array) + sum(offsets) + piece * gap + byte
+            yield base, array.strides[0], min(together, pieces - piece), gap, min(_STRIP_BYTES, width - byte)
+
+
+def permute_in_place(array: Array, order: Permutation) -> None:
+    """`array[:] = array[order[:]]`, with one bit a row and a fixed amount of extra memory."""
+    n = len(array)
+    seen = np.empty(-(-n // 8), np.uint8)
+    spare = np.empty(_SPARE_BYTES, np.uint8)
+    for strip in _strips(array):
+        size = strip[2] * strip[4]
+        cuts = min(n, 4096, _SPARE_BYTES // size)
+        seen[:] = 0
+        cycles.set_aside(strip, 0, cuts, address(spare))
+        walk = partial(cycles.walk_stretches, n, order.spec, strip, cuts, address(spare), seen)
+        parallel_ranges(walk, cuts, (4 + size / 12) * n / cuts)
+        cycles.walk_the_rest(n, order.spec, strip, cuts, address(spare), seen)

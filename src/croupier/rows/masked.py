@@ -1,0 +1,64 @@
+"""Masked arrays: the mask travels with the values."""
+
+from typing import Any
+
+import numpy as np
+
+from croupier.order.span import Indices
+from croupier.rows.arrays import ArrayRows
+from croupier.rows.base import Rows, mismatch
+from croupier.runtime.memory import FRESH, Array, Memory
+
+
+class MaskedRows(Rows):
+    bulk = True
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        self._values = ArrayRows(np.asarray(data))
+        self.length, self.row_bytes = self._values.length, self._values.row_bytes
+
+    def _mask_of(self, indices: Indices) -> Any:
+        mask = self.data.mask
+        return mask if mask is np.ma.nomask else ArrayRows(mask).take(indices)
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        values, mask = self._values.take(indices, memory), self._mask_of(indices)
+        return np.ma.MaskedArray(values, mask, fill_value=self.data.fill_value, hard_mask=self.data.hardmask)
+
+    def part(self, start: int, stop: int) -> Any:
+        return self.data[start:stop]
+
+    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+        joined = np.ma.concatenate(parts)
+        joined.fill_value = self.data.fill_value
+        return joined
+
+    def form(self) -> str:
+        return f"masked {self._values.form()}"
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        if not isinstance(out, np.ma.MaskedArray):
+            raise TypeError(mismatch(name, "type", "MaskedArray", type(out).__name__))
+        return self._values.check_out(np.asarray(out), count, name)
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        mask = self._mask_of(indices)
+        self._values.fill(indices, np.asarray(out))
+        _set_mask(out, mask)
+
+    def reorder(self, indices: Indices) -> None:
+        mask = self._mask_of(indices)
+        self._values.reorder(indices)
+        _set_mask(self.data, mask)
+
+    def footprint(self) -> list[Array]:
+        return self._values.footprint()
+
+
+def _set_mask(out: Any, mask: Any) -> None:
+    if out.mask is np.ma.nomask:
+        if mask is not np.ma.nomask:
+            out.mask = mask
+    else:
+        out.mask[...] = mask  # Assigning to the attribute would not clear a hard mask.

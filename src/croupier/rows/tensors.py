@@ -1,0 +1,138 @@
+"""Torch tensors. Plain ones on the CPU are gathered as arrays; the rest go through torch's own operations."""
+
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from croupier.order.span import Indices, index_array
+from croupier.rows.arrays import ArrayRows
+from croupier.rows.base import Rows, mismatch, same_memory
+from croupier.runtime.memory import FRESH, Array, Memory
+
+BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+"""An integer type of each size, to carry the types that NumPy or Triton lack."""
+
+_IN_NUMPY = {
+    *(torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64, torch.int8, torch.int16, torch.int32),
+    *(torch.int64, torch.float16, torch.float32, torch.float64, torch.complex64, torch.complex128),
+}
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is nothing but strided bytes, with no gradient to track."""
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout is torch.strided
+        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+    )
+
+
+def as_array(tensor: torch.Tensor) -> Array:
+    """A plain CPU tensor's memory. Types that NumPy lacks become integers of their size."""
+    return (tensor if tensor.dtype in _IN_NUMPY else tensor.view(BITS[tensor.element_size()])).numpy()
+
+
+def as_tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
+    """The inverse of `as_array`."""
+    tensor = torch.from_numpy(array)
+    return tensor if dtype in _IN_NUMPY else tensor.view(dtype)
+
+
+def _outline(tensor: torch.Tensor) -> Array:
+    """An array at a tensor's addresses, on whichever device, for overlap tests. It must never be read."""
+    size = tensor.element_size()
+    strides = tuple(stride * size for stride in tensor.stride())
+    facts = {"data": (tensor.data_ptr() or 1, True), "shape": tuple(tensor.shape), "strides": strides}
+    return np.asarray(SimpleNamespace(__array_interface__={**facts, "typestr": f"|V{size}", "version": 3}))
+
+
+class TensorRows(Rows):
+    """Any tensor. Gradients flow as through `index_select`."""
+
+    def __init__(self, data: torch.Tensor) -> None:
+        self.data = data
+        self.length = data.size(0)
+        self.row_bytes = data.element_size() * data.numel() // (self.length or 1)
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return self.data.index_select(0, torch.tensor(index_array(indices), device=self.data.device))
+
+    def part(self, start: int, stop: int) -> Any:
+        return self.data[start:stop] if self.data.layout is torch.strided else super().part(start, stop)
+
+    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+        return torch.cat(parts)
+
+    def form(self) -> str:
+        return f"{self.data.dtype} tensor on {self.data.device} with rows of shape {tuple(self.data.shape[1:])}"
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        data = self.data
+        if not isinstance(out, torch.Tensor):
+            raise TypeError(mismatch(name, "type", "Tensor", type(out).__name__))
+        if out.dtype != data.dtype:
+            raise TypeError(mismatch(name, "dtype", data.dtype, out.dtype))
+        if out.device != data.device:
+            raise ValueError(mismatch(name, "device", data.device, out.device))
+        if out.shape != (count, *data.shape[1:]):
+            raise ValueError(mismatch(name, "shape", (count, *data.shape[1:]), tuple(out.shape)))
+        if torch.is_grad_enabled() and (data.requires_grad or out.requires_grad):
+            raise ValueError(f"{name} cannot carry a gradient. Leave out= out, or call under torch.no_grad().")
+        if data.layout is not torch.strided or out.layout is not torch.strided:
+            raise TypeError(f"{name} cannot be used with sparse tensors. Leave out= out, and use the result.")
+        if out.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError(f"{name} is read-only outside torch.inference_mode(). Pass a clone of it.")
+        return [_outline(out)]
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        out.copy_(self.take(indices))
+
+    def reorder(self, indices: Indices) -> None:
+        self.data.copy_(self.take(indices))
+
+    def footprint(self) -> list[Array]:
+        return [_outline(self.data)] if self.data.layout is torch.strided else []
+
+    def stored_in(self, out: Any) -> bool:
+        return out is self.data or same_memory(_outline(self.data), _outline(out))
+
+
+class HostTensorRows(TensorRows):
+    """A plain tensor on the CPU."""
+
+    bulk = True
+
+    def __init__(self, data: torch.Tensor) -> None:
+        self.data, self._dtype = data, data.dtype
+        self._rows = rows = ArrayRows(as_array(data))
+        self.length, self.row_bytes = rows.length, rows.row_bytes
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return as_tensor(self._rows.take(indices, memory), self._dtype)
+
+    def cut(self, size: int) -> Iterable[Any]:
+        # Unlike slices, these tensors each have their own storage and autograd version, and save at their own size.
+        tensors = map(torch.from_numpy, self._rows.cut(size))
+        return tensors if self._dtype in _IN_NUMPY else (tensor.view(self._dtype) for tensor in tensors)
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        if not is_plain(out):
+            return super().fill(indices, out)
+        self._rows.fill(indices, as_array(out))
+        torch.autograd.graph.increment_version(out)
+
+    def reorder(self, indices: Indices) -> None:
+        self._rows.reorder(indices)
+        torch.autograd.graph.increment_version(self.data)
+
+    def footprint(self) -> list[Array]:
+        return self._rows.footprint()
+
+
+def tensor_rows(data: torch.Tensor) -> Rows:
+    if not data.ndim:
+        raise TypeError("A 0-dimensional tensor has no rows. Give it a first axis, as with torch.atleast_1d.")
+    return HostTensorRows(data) if data.is_cpu and is_plain(data) else TensorRows(data)

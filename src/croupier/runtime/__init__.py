@@ -1,0 +1,1 @@
+"""Threads, memory and argument checks: what every other layer stands on."""

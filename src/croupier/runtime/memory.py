@@ -1,0 +1,84 @@
+"""Where results are allocated: in fresh memory, or in buffers that their last holder has let go."""
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+_LINE = 64
+# Below this, malloc reuses memory by itself, and faster.
+_LEAST_POOLED = 1 << 15
+
+
+def address(array: Array) -> int:
+    """The address of an array's first element."""
+    return array.ctypes.data
+
+
+def _aligned(size: int) -> Array:
+    """Bytes that start on a cache line, so that rows straddle as few lines as they can."""
+    block = np.empty(size + _LINE, np.uint8)
+    skip = -address(block) % _LINE
+    return block[skip : skip + size]
+
+
+class Memory:
+    """Allocates arrays in fresh memory."""
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return np.empty(shape, dtype)
+
+
+FRESH = Memory()
+
+
+class Recycler(Memory):
+    """Allocates arrays in reused buffers, which spares their page faults. It keeps at most `spare` idle bytes.
+
+    An array is lent through a lease that every view of it, and every tensor on its memory, keeps alive. Only the
+    lease's death returns the buffer, so nothing that anyone can still reach is overwritten.
+    """
+
+    def __init__(self, spare: int = 0) -> None:
+        self.spare = spare
+        self._idle: dict[int, list[Array]] = {}
+        self._leases: dict[int, tuple[Any, Array]] = {}
+        recycler = weakref.ref(self)
+
+        def on_release(lease: Any) -> None:
+            if (alive := recycler()) is not None:
+                alive._take_back(lease)
+
+        self._on_release = on_release
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if size < _LEAST_POOLED or dtype.hasobject:
+            return np.empty(shape, dtype)
+        step = 1 << (size.bit_length() - 4)  # Sizes that are within an eighth of each other share buffers.
+        size += -size % step
+        try:
+            buffer = self._idle[size].pop()
+        except (KeyError, IndexError):
+            buffer = self._allocate(size)
+        # NumPy makes views refer to the last array of a chain, and a memoryview ends the chain at the lease.
+        lease = np.frombuffer(buffer.data, np.uint8)
+        watcher = weakref.ref(lease, self._on_release)
+        self._leases[id(watcher)] = watcher, buffer
+        return np.ndarray(shape, dtype, lease)
+
+    def _allocate(self, size: int) -> Array:
+        return _aligned(size)
+
+    def _take_back(self, watcher: Any) -> None:
+        # This can run on any thread, even inside the garbage collector, so it takes no lock.
+        _, buffer = self._leases.pop(id(watcher))
+        idle = self._idle.setdefault(len(buffer), [])
+        if sum(size * len(buffers) for size, buffers in self._idle.copy().items()) + len(buffer) > self.spare:
+            self._idle = {len(buffer): idle}  # Sizes that have gone out of use must not crowd out this one.
+            if (len(idle) + 1) * len(buffer) > self.spare:
+                return
+        idle.append(buffer)

@@ -1,0 +1,152 @@
+"""The process's one pool of threads, and the tasks and lanes through which work reaches it."""
+
+import atexit
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+# A thread that is inside native code when the interpreter shuts down can abort the process, so exit waits for
+# running tasks. It does not wait long, since a user's transform may block for ever.
+_EXIT_GRACE_SECONDS = 0.5
+
+
+class _Pool:
+    """Starts a thread whenever all are busy. `Lanes` bound how many can be."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.threads = 0
+        self.busy = 0
+        self.closing = False
+
+    def start(self, lane: Callable[[], None]) -> None:
+        """Run `lane` on a thread. The caller holds the lock, and the lane lowers `busy` when it ends."""
+        if self.busy == self.threads:
+            threading.Thread(target=self._serve, name=f"croupier-{self.threads}", daemon=True).start()
+            self.threads += 1
+        self.busy += 1
+        self.queue.put(lane)
+
+    def _serve(self) -> None:
+        while True:
+            self.queue.get()()
+
+
+_pool = _Pool()
+
+
+class Task(Generic[T]):
+    """A call that runs once, on whichever thread claims it first."""
+
+    __slots__ = ("_call", "_claim", "_error", "_pool", "_running", "_value", "done")
+
+    def __init__(self, call: Callable[[], T]) -> None:
+        self._call: Any = call
+        self._error: BaseException | None = None
+        self._arm()
+
+    def _arm(self) -> None:
+        self._pool = _pool
+        self._claim = threading.Lock()
+        self._running = threading.Lock()
+        self._running.acquire()
+        self.done = False
+
+    def run(self, catch: type[BaseException] = Exception) -> bool:
+        """Make the call, unless another thread has claimed it. By default Ctrl-C is not held back for `result`."""
+        if not self._claim.acquire(False):
+            return False
+        try:
+            self._value: T = self._call()
+        except BaseException as error:
+            self._error = error
+            if not isinstance(error, catch):
+                raise
+        finally:
+            self._finish()
+        return True
+
+    def cancel(self) -> None:
+        """Make sure that the call does not start, if it has not yet."""
+        if self._claim.acquire(False):
+            self._error = RuntimeError("This work was cancelled.")
+            self._finish()
+
+    def _finish(self) -> None:
+        self._call = None
+        self.done = True
+        self._running.release()
+
+    def wait(self) -> None:
+        if self.done:
+            return
+        if self._pool is not _pool or _pool.closing:  # No thread will get to it: they stayed in the parent, or quit.
+            if self._pool is not _pool:
+                self._arm()
+            self.run()
+        with self._running:
+            pass
+
+    def result(self) -> T:
+        """Wait for the call, then return its value or raise its error."""
+        self.wait()
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
+class Lanes:
+    """A queue of tasks that the pool starts in order, at most `width` at a time."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self._pool: _Pool | None = None
+
+    def submit(self, call: Callable[[], T]) -> Task[T]:
+        task = Task(call)
+        with _pool.lock:
+            if self._pool is not _pool:  # First use, in this process.
+                self._pool, self._open = _pool, 0
+                self._tasks: deque[Task[Any]] = deque()
+            while self._tasks and self._tasks[0].done:
+                self._tasks.popleft()
+            self._tasks.append(task)
+            if self._open < self.width and not _pool.closing:
+                _pool.start(self._drain)
+                self._open += 1
+        return task
+
+    def _drain(self) -> None:
+        while True:
+            with _pool.lock:
+                if not self._tasks or _pool.closing:
+                    self._open -= 1
+                    _pool.busy -= 1
+                    return
+                task = self._tasks.popleft()
+            task.run(BaseException)
+            del task
+
+
+def _replace_pool() -> None:
+    global _pool
+    _pool = _Pool()
+
+
+@atexit.register
+def _close() -> None:
+    _pool.closing = True
+    deadline = time.monotonic() + _EXIT_GRACE_SECONDS
+    while _pool.busy and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_replace_pool)
