@@ -21,8 +21,8 @@ class Group(NamedTuple):
     """Given a range of the hand's batches, their indices into `rows`."""
 
 
-Pace = Callable[[Rows, int], int]
-"""Given some rows and a batch size, how many batches the next group should have."""
+Pace = Callable[[Rows], int]
+"""Given some rows, how many batches the next group should have."""
 
 
 class Feed:
@@ -31,6 +31,12 @@ class Feed:
     length: int | None
     in_shares = False
     bulk = True
+    """Whether gathering runs none of the user's code."""
+    row_bytes = 64
+
+    def is_within(self, size: int) -> bool:
+        """Whether a whole epoch is known to take no more work than gathering `size` bytes."""
+        return False
 
     def order(self) -> dict[str, Any]:
         """What the order depends on, beside the seed and `shuffle`. A saved state must agree on all of it."""
@@ -56,9 +62,12 @@ class IndexedFeed(Feed):
     def __init__(self, data: Any, weights: Any) -> None:
         self._data = data
         self._rows = rows_of(data)
-        self.length, self.bulk = self._rows.length, self._rows.bulk
+        self.length, self.bulk, self.row_bytes = self._rows.length, self._rows.bulk, self._rows.row_bytes
         self._weights = None if weights is None else Weights(weights, self.length)
         self._views: str | None = None
+
+    def is_within(self, size: int) -> bool:
+        return self.length * max(self.row_bytes, 16) <= size
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_rows": None}
@@ -88,7 +97,7 @@ class IndexedFeed(Feed):
             order = Draws(self.length, seed, self._weights) if self._weights else Permutation(self.length, seed)
         step = 0
         while step < deal.batches:
-            hand = deal.hand(step, pace(rows, deal.table.batch_size))
+            hand = deal.hand(step, pace(rows))
             yield Group(hand, rows, spans(order, hand))
             step += hand.count
 

@@ -64,7 +64,7 @@ class Loader:
         self._seed_adopted = False
         self._ranks = Ranks(distributed, rank, world_size)
         workers = None if num_workers is None else whole("num_workers", num_workers)
-        self._pipeline = Pipeline(collate_fn, transform, device, workers)
+        self._pipeline = Pipeline(self._batch_size, collate_fn, transform, device, workers)
         self._feed = _feed_for(data, weights, byte_count("memory", memory), device is not None)
         self._cursor = Cursor()
         if self._ranks.given or not distributed:
@@ -135,7 +135,7 @@ class Loader:
         seed = (*self._seed, start.epoch)
         groups = feed.groups(seed if self._shuffle else None, start.epoch, deal, self._pipeline.pace)
         try:
-            with closing(groups), closing(self._pipeline.run(groups, feed.bulk, seed)) as prepared:
+            with closing(groups), closing(self._pipeline.run(groups, feed, seed)) as prepared:
                 for batches, error in prepared:
                     if not current.steps:
                         batches = iter(batches)

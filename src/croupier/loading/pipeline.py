@@ -8,21 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from croupier.loading.feed import Group
+from croupier.loading.feed import Feed, Group
 from croupier.order.seeds import Parts, derive_key
 from croupier.order.span import index_array
 from croupier.rows.base import Rows, rows_of
 from croupier.runtime.ahead import ahead
-from croupier.runtime.memory import Recycler
+from croupier.runtime.memory import FRESH, Recycler
 from croupier.runtime.optional import require
 from croupier.runtime.pool import Lanes
-from croupier.runtime.threads import get_num_threads
+from croupier.runtime.threads import get_num_threads, serially
 
 # Batches are gathered a slab at a time, so that Python and the threads' handshake run once a slab.
-_SLAB_BYTES = 1 << 21
+_SLAB_BYTES = 1 << 22
 _SLAB_ROWS = 1 << 16
 _LEAF_BYTES = 1 << 16  # With many columns, a slab grows until each column's gather is worth its call.
 _GROUP_SECONDS = 0.002  # Users' code gets groups of about this much work, however few batches that is.
+_REUSED_BYTES = 1 << 17  # Below this, malloc reuses memory by itself.
+_THREADED_BYTES = 1 << 20  # A smaller epoch is gathered before another thread has woken.
 _MOST_GATHERERS = 8  # More threads than this only fight over the memory bus and the GIL.
 
 
@@ -36,11 +38,12 @@ class Prepared(NamedTuple):
 class Pipeline:
     """The work on a loader's batches, and the threads and memory for it."""
 
-    def __init__(self, collate_fn: Any, transform: Any, device: Any, num_workers: int | None) -> None:
+    def __init__(self, batch_size: int, collate_fn: Any, transform: Any, device: Any, num_workers: int | None) -> None:
         for name, function in (("collate_fn", collate_fn), ("transform", transform)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function or None, but got {function!r}.")
-        self._arguments = collate_fn, transform, device, num_workers
+        self._batch_size = batch_size
+        self._arguments = batch_size, collate_fn, transform, device, num_workers
         self._collate_fn, self._transform, self._num_workers = collate_fn, transform, num_workers
         self.wants_rng = transform is not None and _has_rng(transform)
         self._mover = None
@@ -51,32 +54,41 @@ class Pipeline:
             self._mover = mover_for(device)
         self._memory = Recycler()
         self._lanes = Lanes(0)
+        self._side_by_side = False  # Whether slabs are gathered one to a thread, not each by all threads.
         self._batch_seconds = _GROUP_SECONDS
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pipeline, self._arguments
 
-    def pace(self, rows: Rows, batch_size: int) -> int:
+    def pace(self, rows: Rows) -> int:
         """How many batches to prepare together. No result depends on it."""
-        batch_bytes = max(1, rows.row_bytes * batch_size)
-        count = min(max(_SLAB_BYTES, rows.leaves * _LEAF_BYTES) // batch_bytes, _SLAB_ROWS // batch_size)
+        batch_bytes = max(1, rows.row_bytes * self._batch_size)
+        count = min(max(_SLAB_BYTES, rows.leaves * _LEAF_BYTES) // batch_bytes, _SLAB_ROWS // self._batch_size)
         if self._collate_fn or self._transform or not rows.bulk:
             count = min(count, int(_GROUP_SECONDS / self._batch_seconds))
         count = max(1, count)
-        self._memory.spare = max(self._memory.spare, (self._lanes.width + 5) * count * batch_bytes * 5 // 4)
+        self._memory.spare = max(self._memory.spare, (self._depth(batch_bytes) + 4) * count * batch_bytes * 5 // 4)
         return count
 
-    def run(self, groups: Iterator[Group], bulk: bool, seed: Parts) -> Generator[Prepared, None, None]:
-        """Prepare each group, in order. `bulk` says that gathering runs none of the user's code."""
+    def run(self, groups: Iterator[Group], feed: Feed, seed: Parts) -> Generator[Prepared, None, None]:
+        """Prepare each group, in order."""
+        bulk = feed.bulk
         gather_only = bulk and not (self._collate_fn or self._transform)
         workers = self._num_workers
-        if workers is None:
+        if workers is None and gather_only and feed.is_within(_THREADED_BYTES):
+            workers = 0
+        elif workers is None:
             # Users' functions get one thread, so that they see the batches one at a time and in order.
             workers = min(get_num_threads() - 1, _MOST_GATHERERS) if gather_only else int(bool(bulk or self._transform))
-        self._lanes.width = workers
+        self._lanes.width, self._side_by_side = workers, gather_only and workers > 0
         # Unless asked otherwise, a user's dataset is read on the consumer's thread: it may not be thread-safe.
         read_here = self._num_workers is None and not bulk
-        return ahead(self._jobs(groups, seed, read_here), self._lanes, workers + 1, helping=gather_only)
+        jobs = self._jobs(groups, seed, read_here)
+        return ahead(jobs, self._lanes, self._depth(feed.row_bytes * self._batch_size), helping=gather_only)
+
+    def _depth(self, batch_bytes: int) -> int:
+        """How many groups are prepared ahead. With too few, threads wait for each other in lockstep."""
+        return self._lanes.width + (3 if self._side_by_side and batch_bytes <= _SLAB_BYTES else 1)
 
     def _jobs(self, groups: Iterator[Group], seed: Parts, read_here: bool) -> Iterator[Callable[[], Prepared]]:
         try:
@@ -85,6 +97,8 @@ class Pipeline:
                     started = time.perf_counter()
                     gathered = _collect(self._gather(group))
                     yield partial(self._finish, group, seed, gathered, time.perf_counter() - started)
+                elif self._side_by_side and group.rows.row_bytes * group.hand.size <= _SLAB_BYTES:
+                    yield partial(serially, self._prepare, group, seed)
                 else:
                     yield partial(self._prepare, group, seed)
         except Exception as error:  # The batches before it are still to be delivered.
@@ -94,9 +108,10 @@ class Pipeline:
         if self._collate_fn or self._transform or not group.rows.bulk:
             return self._finish(group, seed, Prepared(self._gather(group)), 0.0)
         indices = group.indices(0, group.hand.count)
+        memory = FRESH if len(indices) * group.rows.row_bytes < _REUSED_BYTES else self._memory
         if self._mover:
-            return Prepared(self._mover.slab(group.rows, indices, self._memory, partial(_cut, group)))
-        return Prepared(_cut(group, group.rows.take(indices, self._memory)))
+            return Prepared(self._mover.slab(group.rows, indices, memory, partial(_cut, group)))
+        return Prepared(_cut(group, group.rows.take(indices, memory)))
 
     def _gather(self, group: Group) -> Iterator[Any]:
         rows, size = group.rows, group.hand.size

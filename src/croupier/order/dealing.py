@@ -1,14 +1,12 @@
 """The dealing rule: which positions of an epoch each rank gets in each step. Ranks agree by arithmetic alone."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 History = tuple[tuple[int, int], ...]
 """What an epoch has dealt so far: a (world size, rows dealt) pair for each change of world size."""
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """Who is dealt to, and how."""
 
     batch_size: int
@@ -42,7 +40,7 @@ class Deal:
 
     def __init__(self, n: int, history: History, table: Table, in_shares: bool = False) -> None:
         self.n, self.history, self.table, self.in_shares = n, history, table, in_shares
-        self.left = n - sum(rows for _, rows in history)
+        self.left = n - sum(rows for _, rows in history) if history else n
         ranks, self._step = table.world_size, table.batch_size * table.world_size
         self._full, rest = divmod(self.left, self._step)
         self._tail = [rest] if rest and not table.drop_last else []
@@ -57,7 +55,7 @@ class Deal:
                     "rows, or even_steps=False to let ranks differ by a step."
                 )
         self.steps = self._full + len(self._tail)
-        self.batches = self.steps - (bool(self._tail) and not self.hand(self.steps - 1, 1).size)
+        self.batches = self.steps - bool(self._tail and self._tail[-1] <= table.rank)
 
     def dealt(self, steps: int) -> int:
         """The rows that the first `steps` steps deal, over all ranks."""
@@ -66,13 +64,16 @@ class Deal:
     def hand(self, step: int, most: int) -> Hand:
         """This rank's batches from `step` on: as many as are alike, up to `most`."""
         rank, ranks = self.table.rank, self.table.world_size
-        before, after = self.left - self.dealt(step), self.left - self.dealt(step + 1)
-        lower, upto = (share_start(before, r, ranks) - share_start(after, r, ranks) for r in (rank, rank + 1))
-        count = max(1, min(most, self._full - step))
+        if step < self._full:
+            before, rows, count = self.left - step * self._step, self._step, min(most, self._full - step)
+        else:
+            before, rows, count = self.left - self.dealt(step), self._tail[step - self._full], 1
+        share = (before + ranks - 1 - rank) // ranks
+        size = share - (before - rows + ranks - 1 - rank) // ranks
         if self.in_shares:
-            share = share_start(before, rank + 1, ranks) - share_start(before, rank, ranks)
-            return Hand(share_start(self.left, rank + 1, ranks) - share, upto - lower, upto - lower, count)
-        return Hand(self.n - before + lower, upto - lower, self._step, count)
+            return Hand(share_start(self.left, rank + 1, ranks) - share, size, size, count)
+        lower = share_start(before, rank, ranks) - share_start(before - rows, rank, ranks) if rank else 0
+        return Hand(self.n - before + lower, size, self._step, count)
 
     def after(self, steps: int) -> tuple[History, bool]:
         """The history once `steps` steps are dealt, and whether they finish the epoch."""

@@ -37,7 +37,7 @@ class Weights:
         self.fingerprint = fingerprint(values)
         self.table = np.empty((n, 2), np.int64)
         if n:
-            kernels.build_aliases(values, self.table)
+            kernels.build_aliases(values, int(values.argmax()), self.table)
 
 
 class Draws(Order):

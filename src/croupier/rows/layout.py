@@ -14,9 +14,9 @@ from croupier.runtime.memory import Array, address
 from croupier.runtime.threads import parallel_ranges
 
 _INDEX_BLOCK = 1 << 16  # A lazy order is evaluated this many rows at a time, so that the indices stay in the cache.
-_STREAMED_BYTES = 16 << 20  # A larger result would not stay in the cache anyway.
+_STREAMED_BYTES = 3 << 20  # A larger result would not stay in a core's share of the cache anyway.
 _STREAMED_WIDTH = 256
-_STRIP_BYTES = 1 << 13  # In place, wider rows are permuted a strip at a time, so that enough can be set aside.
+_STRIP_BYTES = 1 << 14  # In place, wider rows are permuted a strip at a time, so that enough can be set aside.
 _SPARE_BYTES = 1 << 18
 
 Axis = tuple[int, int, int]
@@ -81,13 +81,22 @@ def _strips(array: Array) -> Iterator[cycles.Strip]:
 def permute_in_place(array: Array, order: Permutation) -> None:
     """`array[:] = array[order[:]]`, with one bit a row and a fixed amount of extra memory."""
     n = len(array)
-    seen = np.empty(-(-n // 8), np.uint8)
-    spare = np.empty(_SPARE_BYTES, np.uint8)
-    for strip in _strips(array):
-        size = strip[2] * strip[4]
-        cuts = min(n, 4096, _SPARE_BYTES // size)
-        seen[:] = 0
-        cycles.set_aside(strip, 0, cuts, address(spare))
-        walk = partial(cycles.walk_stretches, n, order.spec, strip, cuts, address(spare), seen)
-        parallel_ranges(walk, cuts, (4 + size / 12) * n / cuts)
-        cycles.walk_the_rest(n, order.spec, strip, cuts, address(spare), seen)
+    strips = list(_strips(array))
+
+    def permute_strips(first: int, last: int) -> None:
+        seen, spare = np.empty(-(-n // 8), np.uint8), np.empty(_SPARE_BYTES, np.uint8)
+        aside = address(spare)
+        for strip in strips[first:last]:
+            size = strip[2] * strip[4]
+            cuts = min(n, 4096, _SPARE_BYTES // size)
+            seen[:] = 0
+            cycles.set_aside(strip, 0, cuts, aside)
+            walk = partial(cycles.walk_stretches, n, order.spec, strip, cuts, aside, seen)
+            contended = size < 32 and n < 1 << 22  # Threads would spend their time on each other's marks.
+            parallel_ranges(walk, cuts, 0 if contended else (4 + size / 12) * n / cuts)
+            cycles.walk_the_rest(n, order.spec, strip, cuts, aside, seen)
+
+    if n <= _SPARE_BYTES and len(strips) > 2:  # The marks are small enough for each thread to have its own.
+        parallel_ranges(permute_strips, len(strips), array.nbytes / len(strips) / 12)
+    else:
+        permute_strips(0, len(strips))

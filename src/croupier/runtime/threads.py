@@ -1,7 +1,9 @@
 """How many threads to use, and loops that are shared among them."""
 
 import os
+import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from croupier.runtime.arguments import whole
@@ -16,6 +18,7 @@ _SHARES_PER_THREAD = 4
 
 _chosen: int | None = None
 _helpers = Lanes(0)
+_local = threading.local()
 
 
 def set_num_threads(n: int | None) -> None:
@@ -33,12 +36,30 @@ def get_num_threads() -> int:
     return max(1, everywhere // max(1, int(ranks))) if ranks.isdecimal() else everywhere
 
 
+def serially(call: Callable[..., T], *arguments: object) -> T:
+    """Make a call whose loops all stay on this thread, since the other threads have work of their own."""
+    outer, _local.serial = _is_serial(), True
+    try:
+        return call(*arguments)
+    finally:
+        _local.serial = outer
+
+
+def _is_serial() -> bool:
+    return getattr(_local, "serial", False)
+
+
+def threads_at_hand() -> int:
+    """The threads that a loop which starts here would get."""
+    return 1 if _is_serial() else get_num_threads()
+
+
 def parallel_map(work: Callable[[int], T], count: int) -> list[T]:
     """Return `[work(0), ..., work(count - 1)]`, computed by the caller and by whichever threads are free.
 
     The caller never waits for a thread that has not started, so nested and concurrent calls cannot block each other.
     """
-    helpers = get_num_threads() - 1 if count > 1 else 0
+    helpers = threads_at_hand() - 1 if count > 1 else 0
     if not helpers:
         return [work(i) for i in range(count)]
     results: dict[int, T] = {}
@@ -55,9 +76,9 @@ def parallel_map(work: Callable[[int], T], count: int) -> list[T]:
                 return
 
     _helpers.width = helpers
-    tasks = [_helpers.submit(claim) for _ in range(min(helpers, count - 1))]
+    tasks = [_helpers.submit(partial(serially, claim)) for _ in range(min(helpers, count - 1))]
     try:
-        claim()
+        serially(claim)
     finally:
         for task in tasks:
             task.cancel()
@@ -75,7 +96,7 @@ def parallel_ranges(work: Callable[[int, int], T], total: int, ns_each: float, m
     """
     shares = min(int(total * ns_each / _LEAST_SHARE_NS), total)
     if shares > 1:
-        threads = get_num_threads()
+        threads = threads_at_hand()
         shares = min(shares - shares % threads or shares, threads * _SHARES_PER_THREAD) if threads > 1 else 1
     if most is not None and total > most:
         shares = max(shares, -(-total // most))

@@ -5,16 +5,15 @@ cuts the cycles into stretches that each start at one of those rows and end just
 independent, so many are walked at once: the order is evaluated with SIMD, and the cache misses overlap.
 """
 
-import numpy as np
-
 from croupier.kernels.cpu.gather import copy_row, prefetch_row
-from croupier.kernels.cpu.intrinsics import atomic_or, i64, prefetch, u8, u64
+from croupier.kernels.cpu.intrinsics import address_of, i64, prefetch, u64
 from croupier.kernels.cpu.jit import inline, kernel
 from croupier.kernels.cpu.order import permute
+from croupier.kernels.cpu.simd import scratch
 from croupier.runtime.memory import Array
 
-_WALKERS = 256
-_AHEAD = 16
+_WALKERS = 512
+_AHEAD = 24
 
 Strip = tuple[int, int, int, int, int]
 """The address of row 0, the bytes between rows, and a row's pieces: their number, distance and width."""
@@ -22,8 +21,22 @@ Strip = tuple[int, int, int, int, int]
 
 @inline
 def _copy(target: int, pitch: int, source: int, gap: int, pieces: int, width: int) -> None:
+    if pieces == 1 and width == 4:
+        copy_row(target, source, 4)
+        return
     for p in range(pieces):
         copy_row(target + p * pitch, source + p * gap, width)
+
+
+@inline
+def _mark(seen: Array, row: int) -> None:
+    """Threads may race here and lose a mark. An atomic update would cost more than all the rest of a step."""
+    seen[u64(row >> 3)] |= 1 << (row & 7)
+
+
+@inline
+def _marked(seen: Array, row: int) -> bool:
+    return seen[row >> 3] >> (row & 7) & 1 != 0
 
 
 @kernel
@@ -38,8 +51,8 @@ def set_aside(strip: Strip, first: int, count: int, spare: int) -> None:
 def walk_stretches(n: int, spec: Array, strip: Strip, cuts: int, spare: int, seen: Array, start: int, stop: int) -> None:
     """Walk the stretches that begin at rows `start` to `stop`. The first `cuts` rows are set aside at `spare`."""
     base, stride, pieces, gap, width = strip
-    marks = i64(seen.ctypes.data)
-    here, there = np.empty(_WALKERS, np.int64), np.empty(_WALKERS, np.int64)
+    marks = address_of(seen)
+    here, there = scratch(_WALKERS, i64), scratch(_WALKERS, i64)
     walkers = 0
     while True:
         while walkers < _WALKERS and start < stop:
@@ -62,10 +75,9 @@ def walk_stretches(n: int, spec: Array, strip: Strip, cuts: int, spare: int, see
                 _copy(target, gap, spare + row * pieces * width, width, pieces, width)
             else:
                 _copy(target, gap, base + row * stride, gap, pieces, width)
+                _mark(seen, row)
                 here[u64(going)] = row
                 going += 1
-        for w in range(going):
-            atomic_or(marks + (here[w] >> 3), u8(1 << (here[w] & 7)))
         walkers = going
 
 
@@ -73,12 +85,17 @@ def walk_stretches(n: int, spec: Array, strip: Strip, cuts: int, spare: int, see
 def walk_the_rest(n: int, spec: Array, strip: Strip, cuts: int, spare: int, seen: Array) -> None:
     """Rotate the few short cycles that pass through none of the first `cuts` rows."""
     base, stride, pieces, gap, width = strip
-    there = np.empty(1, np.int64)
+    there = scratch(1, i64)
     for byte in range(cuts >> 3, len(seen)):
         if seen[byte] == 255:
             continue
         for first in range(max(cuts, 8 * byte), min(n, 8 * byte + 8)):
-            if seen[byte] >> (first & 7) & 1:
+            there[0], unwalked = first, False
+            while there[0] >= cuts and not _marked(seen, there[0]):
+                _mark(seen, there[0])
+                permute(n, spec, False, there)
+                unwalked = there[0] == first
+            if not unwalked:  # It has been walked, even if its mark was lost.
                 continue
             set_aside(strip, first, 1, spare)
             there[0] = row = first
@@ -86,6 +103,5 @@ def walk_the_rest(n: int, spec: Array, strip: Strip, cuts: int, spare: int, seen
             while there[0] != first:
                 _copy(base + row * stride, gap, base + there[0] * stride, gap, pieces, width)
                 row = there[0]
-                seen[row >> 3] |= 1 << (row & 7)
                 permute(n, spec, False, there)
             _copy(base + row * stride, gap, spare, width, pieces, width)

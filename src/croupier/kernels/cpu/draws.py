@@ -1,8 +1,6 @@
 """Weighted draws with replacement, by the alias method. Stored states depend on them: see docs/order.md."""
 
-import numpy as np
-
-from croupier.kernels.cpu.intrinsics import i64, prefetch, u64
+from croupier.kernels.cpu.intrinsics import address_of, i64, prefetch, u64
 from croupier.kernels.cpu.jit import kernel
 from croupier.kernels.cpu.order import below, splitmix
 from croupier.runtime.memory import Array
@@ -12,13 +10,12 @@ _AHEAD = 24
 
 
 @kernel
-def build_aliases(weights: Array, table: Array) -> None:
+def build_aliases(weights: Array, heaviest: int, table: Array) -> None:
     """Give each row a chance (of 2**53) to keep a draw that lands on it, and a row that gets the draw otherwise.
 
     This destroys `weights`. It uses only IEEE operations in a fixed order, so every machine builds the same table.
     """
     n = len(weights)
-    heaviest = np.argmax(weights)
     greatest, total = weights[heaviest], 0.0
     for i in range(n):
         weights[i] /= greatest
@@ -49,7 +46,7 @@ def draw(n: int, key: int, table: Array, values: Array) -> None:
         row = below(key, 2 * values[i], n)
         if len(table):
             if i + _AHEAD < len(values):
-                prefetch(i64(table.ctypes.data) + 16 * below(key, 2 * values[i + _AHEAD], n))
+                prefetch(address_of(table) + 16 * below(key, 2 * values[i + _AHEAD], n))
             chance, alias = table[row, 0], table[row, 1]
             row = row if i64(splitmix(key, 2 * values[i] + 1) >> u64(11)) < chance else alias
         values[i] = row

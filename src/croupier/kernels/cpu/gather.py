@@ -5,8 +5,7 @@ from croupier.kernels.cpu.jit import inline, kernel
 from croupier.runtime.memory import Array
 
 _LINES_AHEAD = 48  # About as many loads as a core can have in flight.
-_PREFETCHED_BYTES = 1024  # Further into a row, the hardware's own prefetcher has caught on.
-_LIBC_BYTES = 2048  # From here on, libc's memcpy repays its call.
+_PREFETCHED_BYTES = 256  # Further into a row, the hardware's own prefetcher has caught on.
 _TILE = 256  # Rows that come in pieces are gathered this many at a time, so that their targets stay cached.
 
 
@@ -20,14 +19,9 @@ def _both_ends(target: int, source: int, width: int, size: int) -> None:
 def copy_row(target: int, source: int, width: int) -> None:
     """Copy `width` bytes with fixed-size moves, the last of which may overlap the one before."""
     if width > 64:
-        if width >= _LIBC_BYTES:
-            move(target, source, width)
-            return
-        done = 0
-        while done < width:
-            at = min(done, width - 64)
+        for at in range(0, width - 64, 64):  # Even for long rows this beats libc's memcpy, which is slow to start.
             move(target + at, source + at, 64)
-            done += 64
+        move(target + width - 64, source + width - 64, 64)
     elif width > 32:
         _both_ends(target, source, width, 32)
     elif width >= 16:
@@ -55,7 +49,7 @@ def prefetch_row(source: int, width: int) -> None:
 @inline
 def _copy_rows(source: int, stride: int, target: int, step: int, width: int, indices: Array) -> None:
     count = len(indices)
-    lead = min(count, max(2, _LINES_AHEAD * LINE // max(width, LINE)))
+    lead = min(count, max(4, _LINES_AHEAD * LINE // max(width, LINE)))
     for i in range(lead):
         prefetch_row(source + indices[i] * stride, width)
     for i in range(count - lead):

@@ -41,6 +41,14 @@ def _pointer(builder: Any, address: Any, to: Any = _I8) -> Any:
     return builder.inttoptr(address, to.as_pointer())
 
 
+@intrinsic
+def address_of(_: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, _I64)
+
+    return types.int64(array), emit
+
+
 @operation(types.void, types.int64)
 def prefetch(builder: Any, address: Any) -> None:
     """Start to load the cache line at `address`, which need not be valid."""
@@ -70,13 +78,23 @@ def fence(builder: Any) -> None:
     builder.fence("seq_cst")
 
 
-@operation(types.void, types.int64, types.uint8)
-def atomic_or(builder: Any, address: Any, bits: Any) -> None:
-    builder.atomic_rmw("or", _pointer(builder, address), bits, "monotonic")
-
-
 @operation(types.uint64, types.uint64, types.uint64)
 def high_product(builder: Any, a: Any, b: Any) -> Any:
     """The high 64 bits of a 128-bit product."""
     wide = ir.IntType(128)
     return builder.trunc(builder.lshr(builder.mul(builder.zext(a, wide), builder.zext(b, wide)), wide(64)), _I64)
+
+
+@operation(types.int64, types.uint64)
+def trailing_zeros(builder: Any, bits: Any) -> Any:
+    return builder.cttz(bits, cgutils.false_bit)
+
+
+@operation(types.int64, types.uint64)
+def leading_zeros(builder: Any, bits: Any) -> Any:
+    return builder.ctlz(bits, cgutils.false_bit)
+
+
+@operation(types.int64, types.uint64)
+def popcount(builder: Any, bits: Any) -> Any:
+    return builder.ctpop(bits)

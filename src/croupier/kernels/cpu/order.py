@@ -1,16 +1,16 @@
 """The seeded order. Stored states depend on every constant and step here: docs/order.md is the specification."""
 
-import numpy as np
-
-from croupier.kernels.cpu.intrinsics import high_product, i64, u32, u64
+from croupier.kernels.cpu.intrinsics import high_product, i64, trailing_zeros, u32, u64
 from croupier.kernels.cpu.jit import inline, kernel
+from croupier.kernels.cpu.simd import Lanes, lane_bits, load, reinterpret, scratch, splat, store, where
 from croupier.runtime.memory import Array
 
 TABLE_LIMIT = 4096
 """Up to this length an order is a Fisher-Yates table, since Feistel networks are biased on small domains."""
 ROUNDS = 12
 
-_BLOCK = 1024  # Both halves of this many values, and the values themselves, fit the L1 cache.
+_LANES = 32  # Four AVX2 registers: enough independent chains to hide the multiplications' latency.
+_BLOCK = 1024  # This many values and their halves fit the L1 cache.
 
 
 @inline
@@ -42,37 +42,39 @@ def expand(n: int, key: int, spec: Array) -> None:
 
 
 @inline
-def _mix(half: int, key: int) -> int:
-    x = u32(u32(half ^ key) * u32(0x7FEB352D))
-    return u32(u32(x ^ (x >> u32(15))) * u32(0x846CA68B))
+def _mix(half: Lanes, key: int) -> Lanes:
+    x = (half ^ key) * 0x7FEB352D
+    return (x ^ (x >> 15)) * 0x846CA68B
 
 
 @inline
-def _scale(x: int, size: int) -> int:
-    return u32((u64(x) * u64(size)) >> u64(32))
+def _scale(x: Lanes, size: int) -> Lanes:
+    """The high half of each 32 x 32 bit product. Even and odd lanes go apart, as CPUs multiply them."""
+    pairs = reinterpret(x, u64)
+    even, odd = (pairs & 0xFFFFFFFF) * u32(size), (pairs >> 32) * u32(size)
+    return reinterpret((even >> 32) | (odd & -(1 << 32)), u32)
 
 
 @inline
-def _add(a: int, b: int, size: int) -> int:
-    total = u32(a + b)
-    return min(total, u32(total - size))
+def _wrap(total: Lanes, size: int) -> Lanes:
+    """`total % size`, for a total below twice the size."""
+    return where(total - size < total, total - size, total)
 
 
 @inline
-def _rounds(high: Array, low: Array, count: int, spec: Array, bits: int, rows: int, inverse: bool) -> None:
-    """Run the network over a block. A pass for each pair of rounds keeps the chains short enough to overlap."""
-    mask, drop = u32((1 << bits) - 1), u32(32 - bits) & u32(31)
-    for r in range(0, ROUNDS, 2):
-        if inverse:
-            first, second = u32(spec[ROUNDS - 2 - r]), u32(spec[ROUNDS - 1 - r])
-            for i in range(count):
-                low[i] = b = u32(u32(low[i] - (_mix(high[i], second) >> drop)) & mask)
-                high[i] = _add(high[i], u32(rows - _scale(_mix(b, first), rows)), rows)
-        else:
-            first, second = u32(spec[r]), u32(spec[r + 1])
-            for i in range(count):
-                high[i] = a = _add(high[i], _scale(_mix(low[i], first), rows), rows)
-                low[i] = u32(low[i] + (_mix(a, second) >> drop)) & mask
+def _network(high: Array, low: Array, count: int, spec: Array, bits: int, rows: int, inverse: bool) -> None:
+    """The Feistel network on a grid of `rows` by `2**bits`. A pass for each round keeps the CPU's queues short."""
+    for step in range(ROUNDS):
+        r = ROUNDS - 1 - step if inverse else step
+        key = spec[u64(r)]
+        for i in range(0, count, _LANES):
+            a, b = load(high, i, _LANES), load(low, i, _LANES)
+            if r & 1:
+                shift = _mix(a, key) >> (32 - bits)
+                store(low, i, (b - shift if inverse else b + shift) & ((1 << bits) - 1))
+            else:
+                shift = _scale(_mix(b, key), rows)
+                store(high, i, _wrap(a + (rows - shift if inverse else shift), rows))
 
 
 @kernel
@@ -85,35 +87,33 @@ def permute(n: int, spec: Array, inverse: bool, values: Array) -> None:
     bits = 0
     while (n - 1) >> (2 * bits + 1):
         bits += 1
-    rows, mask = u32(((n - 1) >> bits) + 1), (1 << bits) - 1
-    high, low = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
+    rows, mask = ((n - 1) >> bits) + 1, (1 << bits) - 1
+    high, low, strays = scratch(_BLOCK, u32), scratch(_BLOCK, u32), scratch(_BLOCK, i64)
     for start in range(0, len(values), _BLOCK):
         block = values[start : start + _BLOCK]
-        count = len(block)
+        count, first = len(block), True
+        store(high, (count - 1) & -_LANES, splat(u32(0), _LANES))  # The lanes past the end.
+        store(low, (count - 1) & -_LANES, splat(u32(0), _LANES))
         for i in range(count):
             high[i], low[i] = u64(block[i]) >> u64(bits), block[i] & mask
-        first_pass = True
         while count:  # The grid is a little larger than n: values that land outside go round again.
-            _rounds(high, low, count, spec, bits, rows, inverse)
-            outside = 0
-            if first_pass:
+            _network(high, low, count, spec, bits, rows, inverse)
+            if first:
                 for i in range(count):
-                    block[i] = value = i64(high[i]) << bits | i64(low[i])
-                    outside += value >= n
-                first_pass, count = False, 0
-                strays = np.empty(outside, np.int64)
-                i = 0
-                while count < outside:
-                    if block[u64(i)] >= n:
-                        strays[count], high[count], low[count] = i, high[i], low[i]
-                        count += 1
-                    i += 1
+                    block[i] = i64(high[i]) << bits | i64(low[i])
             else:
                 for i in range(count):
-                    block[strays[i]] = value = i64(high[i]) << bits | i64(low[i])
-                    strays[outside], high[outside], low[outside] = strays[i], high[i], low[i]
-                    outside += value >= n
-                count = outside
+                    block[u64(strays[i])] = i64(high[i]) << bits | i64(low[i])
+            outside = 0
+            for at in range(0, count, _LANES):
+                suspects = lane_bits(load(high, at, _LANES) == rows - 1)
+                while suspects:
+                    i = at + trailing_zeros(suspects)
+                    suspects &= suspects - u64(1)
+                    if i < count and low[i] > (n - 1) & mask:
+                        strays[outside], high[outside], low[outside] = i if first else strays[i], high[i], low[i]
+                        outside += 1
+            count, first = outside, False
 
 
 @kernel
@@ -130,8 +130,8 @@ def positions(start: int, run: int, stride: int, skip: int, out: Array) -> None:
 @kernel
 def permute_runs(n: int, spec: Array, inverse: bool, start: int, run: int, stride: int, skip: int, out: Array) -> None:
     """`positions`, then `permute`, a cached block at a time."""
-    for done in range(0, len(out), 2 * _BLOCK):
-        block = out[done : done + 2 * _BLOCK]
+    for done in range(0, len(out), _BLOCK):
+        block = out[done : done + _BLOCK]
         positions(start, run, stride, skip + done, block)
         permute(n, spec, inverse, block)
 

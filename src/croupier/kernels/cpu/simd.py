@@ -1,0 +1,205 @@
+"""Vectors of a fixed number of lanes for Numba kernels, where LLVM does not vectorise a plain loop well.
+
+Arithmetic, bit and comparison operators work lane by lane and never widen. A scalar operand is converted to the lanes'
+type. LLVM splits a vector into whatever registers the CPU has, so a wide one also interleaves independent work.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import lower_builtin
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, models, register_model
+
+Lanes = Any
+"""A vector, in a kernel's annotations."""
+
+_I32 = ir.IntType(32)
+
+
+class _Vector(types.Type):
+    def __init__(self, element: Any, count: int) -> None:
+        self.element, self.count = element, count
+        super().__init__(f"Vector({element}, {count})")
+
+
+@register_model(_Vector)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), kind.count))
+
+
+def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, wanted: _Vector) -> Any:
+    if isinstance(kind, _Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(wanted), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, kind, wanted.element), _I32(0))
+    return _shuffle(builder, first, empty, [0] * wanted.count)
+
+
+def _common(*kinds: Any) -> _Vector | None:
+    vectors = {kind for kind in kinds if not isinstance(kind, types.Number | types.Boolean)}
+    return vector if len(vectors) == 1 and isinstance(vector := vectors.pop(), _Vector) else None
+
+
+def _binary(function: Any, emit: Callable[[Any, Any, Any, Any], Any], compares: bool = False) -> None:
+    @infer_global(function)
+    class Typing(AbstractTemplate):
+        def generic(self, kinds: Any, keywords: Any) -> Any:
+            if len(kinds) == 2 and (vector := _common(*kinds)):
+                return (_Vector(types.boolean, vector.count) if compares else vector)(*kinds)
+            return None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = _common(*signature.args)
+        assert vector is not None
+        a, b = (_as_vector(context, builder, *pair, vector) for pair in zip(values, signature.args, strict=True))
+        return emit(builder, vector.element, a, b)
+
+    for pair in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
+        lower_builtin(function, *pair)(lower)
+
+
+def _instruction(signed: str, unsigned: str = "", real: str = "") -> Any:
+    def emit(builder: Any, element: Any, a: Any, b: Any) -> Any:
+        name = real if isinstance(element, types.Float) else signed if getattr(element, "signed", True) else unsigned
+        return getattr(builder, name or signed)(a, b)
+
+    return emit
+
+
+def _comparison(symbol: str) -> Any:
+    def emit(builder: Any, element: Any, a: Any, b: Any) -> Any:
+        if isinstance(element, types.Float):
+            return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, a, b)
+        return (builder.icmp_signed if element.signed else builder.icmp_unsigned)(symbol, a, b)
+
+    return emit
+
+
+for _name, _forms in {
+    "add": ("add", "", "fadd"),
+    "sub": ("sub", "", "fsub"),
+    "mul": ("mul", "", "fmul"),
+    "truediv": ("fdiv",),
+    "and_": ("and_",),
+    "or_": ("or_",),
+    "xor": ("xor",),
+    "lshift": ("shl",),
+    "rshift": ("ashr", "lshr"),
+}.items():
+    _binary(getattr(operator, _name), _instruction(*_forms))
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _binary(getattr(operator, _name), _comparison(_symbol), compares=True)
+
+
+def _lanes_at(context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: _Vector) -> Any:
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.bitcast(first, context.get_value_type(vector).as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """`count` elements of a contiguous array, from flat `index` on. `count` must be a constant."""
+    vector = _Vector(array.dtype, count.literal_value)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_lanes_at(context, builder, array, values[0], values[1], vector), align=1)
+
+    return vector(array, types.int64, count), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        builder.store(values[2], _lanes_at(context, builder, array, values[0], values[1], vector), align=1)
+        return context.get_dummy_value()
+
+    return (types.void(array, types.int64, vector), emit) if vector.element == array.dtype else None
+
+
+@intrinsic(prefer_literal=True)
+def splat(_: Any, value: Any, count: Any) -> Any:
+    """`count` copies of a scalar."""
+    vector = _Vector(types.unliteral(value), count.literal_value)
+    return vector(value, count), lambda context, builder, _, values: _as_vector(context, builder, values[0], value, vector)
+
+
+@intrinsic
+def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
+    vector = _common(a, b)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        assert vector is not None
+        choices = (_as_vector(context, builder, *pair, vector) for pair in zip(values[1:], (a, b), strict=True))
+        return builder.select(values[0], *choices)
+
+    return (vector(mask, a, b), emit) if vector else None
+
+
+@intrinsic
+def lane_bits(_: Any, mask: Any) -> Any:
+    """A mask of up to 64 lanes as an integer, with lane 0 in the lowest bit."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.count)), ir.IntType(64))
+
+    return types.uint64(mask), emit
+
+
+@intrinsic
+def convert(_: Any, vector: Any, to: Any) -> Any:
+    """Each lane as the type `to`. Integers stay integers, and floats stay floats."""
+    old, new = vector.element, to.dtype
+    result = _Vector(new, vector.count)
+    if isinstance(old, types.Float):
+        name = "fpext" if new.bitwidth > old.bitwidth else "fptrunc"
+    else:
+        name = "trunc" if new.bitwidth < old.bitwidth else "sext" if old.signed else "zext"
+    return result(vector, to), lambda context, b, _, values: getattr(b, name)(values[0], context.get_value_type(result))
+
+
+@intrinsic
+def reinterpret(_: Any, vector: Any, to: Any) -> Any:
+    """The same bits as lanes of the type `to`."""
+    result = _Vector(to.dtype, vector.count * vector.element.bitwidth // to.dtype.bitwidth)
+    return result(vector, to), lambda context, b, _, values: b.bitcast(values[0], context.get_value_type(result))
+
+
+@intrinsic(prefer_literal=True)
+def every(_: Any, vector: Any, step: Any, first: Any) -> Any:
+    """`vector[first::step]`, for constants."""
+    lanes = list(range(first.literal_value, vector.count, step.literal_value))
+    result = _Vector(vector.element, len(lanes))
+    return result(vector, step, first), lambda _, builder, __, values: _shuffle(builder, values[0], values[0], lanes)
+
+
+@intrinsic
+def interleave(_: Any, a: Any, b: Any) -> Any:
+    """`a[0], b[0], a[1], b[1], ...`"""
+    lanes = [lane + side for lane in range(a.count) for side in (0, a.count)]
+    return _Vector(a.element, 2 * a.count)(a, b), lambda _, builder, __, values: _shuffle(builder, *values, lanes)
+
+
+@intrinsic(prefer_literal=True)
+def scratch(_: Any, count: Any, of: Any) -> Any:
+    """An uninitialised array on the stack, of a constant length. It must not outlive its kernel."""
+    kind = types.Array(of.dtype, 1, "C")
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        array, size = context.make_array(kind)(context, builder), of.dtype.bitwidth // 8
+        data = cgutils.alloca_once(builder, context.get_data_type(of.dtype), size=count.literal_value)
+        data.align = 64
+        shape, strides = ([context.get_constant(types.intp, n)] for n in (count.literal_value, size))
+        context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[0], meminfo=None)
+        return array._getvalue()
+
+    return kind(count, of), emit

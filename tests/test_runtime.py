@@ -1,0 +1,131 @@
+"""Threads, forks, exits and the kernel cache."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import run_python
+
+import croupier
+from croupier.runtime.arguments import byte_count
+from croupier.runtime.threads import parallel_map, parallel_ranges
+
+needs_posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
+
+
+def test_importing_is_light():
+    code = """
+        import sys, threading, croupier
+        assert threading.active_count() == 1
+        print({"torch", "triton", "pandas", "polars", "scipy", "dask", "numba"} & set(sys.modules))
+        list(croupier.Loader(list(range(9)), 2, shuffle=True))
+        print({"torch", "triton", "pandas", "polars", "dask", "pyarrow"} & set(sys.modules))
+    """
+    assert run_python(code).split() == ["set()", "set()"]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_the_thread_count_follows_affinity_and_local_ranks(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(12)))
+    assert croupier.get_num_threads() == 12
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert croupier.get_num_threads() == 3
+    with pytest.raises(ValueError, match="at least 1"):
+        croupier.set_num_threads(0)
+
+
+def test_work_uses_no_more_threads_than_allowed(threads):
+    meeting = threading.Barrier(threads)
+    assert len(set(parallel_map(lambda i: (meeting.wait(30), threading.get_ident())[1], 4 * threads))) == threads
+    assert parallel_ranges(lambda a, b: (a, b, threading.get_ident()), 1000, 5) == [(0, 1000, threading.get_ident())]
+    with pytest.raises(ZeroDivisionError):
+        parallel_map(lambda i: 1 / (i - 5), 9)
+
+
+def test_calls_from_many_threads():
+    x = np.arange(400_000)
+
+    def work(seed):
+        dealt = np.concatenate(list(croupier.Loader(x, 512, shuffle=True, seed=seed)))
+        return np.array_equal(croupier.shuffle(x, seed=(seed, 0)), dealt)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(work, range(32)))
+
+
+@needs_posix
+def test_a_forked_child_can_shuffle_and_go_on_with_a_pass():
+    run_python("""
+        import os, time, numpy as np, croupier
+        x = np.arange(2_000_000)
+        wanted = croupier.shuffle(x, seed=(0, 0))
+        for transform in (None, lambda batch: time.sleep(0.003) or batch):
+            batches = iter(croupier.Loader(x, 50_000, shuffle=True, seed=0, transform=transform, num_workers=2))
+            first = next(batches)
+            child = os.fork()
+            good = np.array_equal(np.concatenate([first, *batches]), wanted)
+            good &= np.array_equal(croupier.shuffle(x, seed=(0, 0)), wanted)
+            if not child:
+                os._exit(not good)
+            assert good and os.waitpid(child, 0)[1] == 0
+    """)
+
+
+@needs_posix
+@pytest.mark.parametrize("ending", ["pass", "list(batches)"])
+def test_a_blocked_transform_does_not_keep_the_process_alive(ending):
+    code = f"""if True:
+        import threading, numpy as np, croupier
+        def transform(batch):
+            return batch[0] and threading.Event().wait()
+        batches = iter(croupier.Loader(np.arange(99), 1, transform=transform))
+        next(batches)
+        print(flush=True)
+        {ending}
+    """
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        if ending != "pass":
+            process.send_signal(signal.SIGINT)
+        assert process.wait(60) == (0 if ending == "pass" else -signal.SIGINT)
+
+
+FIRST_BATCH = """
+    import numpy as np, croupier
+    from croupier.kernels.cpu.gather import gather
+    batch = next(iter(croupier.Loader(np.arange(10**5), 4096, shuffle=True, seed=0)))
+    print(batch.sum(), sum(gather.stats.cache_hits.values()))
+"""
+FIRST_SUM = str(croupier.permutation(10**5, seed=(0, 0))[:4096].sum())
+
+
+def test_ranks_share_a_cold_cache_and_survive_a_damaged_one(tmp_path):
+    def start(_=None):
+        return run_python(FIRST_BATCH, NUMBA_CACHE_DIR=str(tmp_path), timeout=300).split()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert {total for total, _ in pool.map(start, range(8))} == {FIRST_SUM}
+    assert start() == [FIRST_SUM, "1"]
+    for file in tmp_path.rglob("gather*.nbc"):
+        file.write_bytes(file.read_bytes()[:-50])
+    assert start() == [FIRST_SUM, "0"]
+
+
+def test_no_cache_folder_is_writable(tmp_path):
+    package = shutil.copytree(Path(croupier.__file__).parent, tmp_path / "croupier", ignore=lambda *_: ["__pycache__"])
+    blocked = package / "kernels" / "cpu" / "__pycache__"
+    blocked.touch()  # Not even root can make a folder where a file is.
+    places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
+    assert run_python(FIRST_BATCH, PYTHONPATH=str(tmp_path), **places).split() == [FIRST_SUM, "0"]
+
+
+def test_sizes():
+    sizes = {"1GiB": 2**30, "1.5 gib": 3 * 2**29, "500MB": 5 * 10**8, "2G": 2**31, "64": 64, "7b": 7, 9: 9}
+    assert {text: byte_count("memory", text) for text in sizes} == sizes
