@@ -7,6 +7,10 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "loading.loader": ("Loader",),
+    "loading.buffer": ("ShuffleBuffer",),
+    "loading.stream": ("from_chunks",),
+    "rows.ragged": ("Ragged",),
+    "sources.scan": ("scan_parquet",),
     "ops.shuffle": ("permutation", "shuffle", "take"),
     "order.permutation": ("Permutation",),
     "rows.collate": ("collate", "unbatch"),

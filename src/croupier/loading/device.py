@@ -8,7 +8,8 @@ import torch
 
 from croupier.order.span import Indices
 from croupier.rows.base import Rows
-from croupier.rows.structure import map_leaves
+from croupier.rows.kinds import as_numeric
+from croupier.rows.structure import map_leaves, open_node
 from croupier.runtime.memory import Memory
 
 
@@ -23,6 +24,28 @@ def as_torch(leaf: Any) -> Any:
     return torch.from_numpy(leaf)
 
 
+def as_tensors(batch: Any, name: str = "batch") -> Any:
+    """A batch with tensors wherever torch can hold its values, on the devices where those are now."""
+    if isinstance(batch, np.ndarray | np.generic | torch.Tensor):
+        return as_torch(batch)
+    if (node := open_node(batch)) is not None:
+        return node.build([as_tensors(value, key) for key, value in zip(node.keys, node.values, strict=True)])
+    if type(batch) is list:
+        return batch if not batch or isinstance(batch[0], str | bytes) else [as_tensors(item, name) for item in batch]
+    if not hasattr(batch, "__len__") or (numeric := as_numeric(batch, name)) is batch:
+        return batch
+    return map_leaves(as_torch, numeric)
+
+
+def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], batch: Any) -> Any:
+    def visit(leaf: Any) -> Any:
+        if type(leaf) is list and leaf and not isinstance(leaf[0], str | bytes):
+            return [map_leaves(visit, item) for item in leaf]
+        return function(leaf) if isinstance(leaf, torch.Tensor) else leaf
+
+    return map_leaves(visit, batch)
+
+
 class Mover:
     """Moves batches with torch's plain, blocking copies."""
 
@@ -34,20 +57,11 @@ class Mover:
         return cut(self.batch(rows.take(indices, memory)))
 
     def batch(self, batch: Any) -> Any:
-        return map_leaves(self._leaf, batch)
+        return map_tensors(lambda t: t if t.device == self.device else t.to(self.device), as_tensors(batch))
 
     def ready(self, batches: Iterable[Any]) -> Iterable[Any]:
         """Called on the thread that moved `batches`. The consumer iterates over the result."""
         return batches
-
-    def _leaf(self, leaf: Any) -> Any:
-        if type(leaf) is list:
-            return leaf if not leaf or isinstance(leaf[0], str | bytes) else [self.batch(item) for item in leaf]
-        leaf = as_torch(leaf)
-        return self._move(leaf) if isinstance(leaf, torch.Tensor) and leaf.device != self.device else leaf
-
-    def _move(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(self.device)
 
 
 def mover_for(device: Any) -> Mover:

@@ -33,6 +33,8 @@ class Feed:
     bulk = True
     """Whether gathering runs none of the user's code."""
     row_bytes = 64
+    slab_limit = 1 << 62
+    """The most bytes to gather at once, unless one batch is larger."""
 
     def is_within(self, size: int) -> bool:
         """Whether a whole epoch is known to take no more work than gathering `size` bytes."""

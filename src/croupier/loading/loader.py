@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from croupier.loading import state as states
@@ -10,9 +11,11 @@ from croupier.loading.cursor import Cursor, Pass
 from croupier.loading.feed import Feed, IndexedFeed
 from croupier.loading.pipeline import Pipeline
 from croupier.loading.ranks import Ranks
+from croupier.loading.stream import Chunks, StreamFeed
 from croupier.order.dealing import Deal, Table
 from croupier.order.seeds import Parts, Seed, plain_seed, seed_parts
 from croupier.runtime.arguments import byte_count, flag, whole
+from croupier.runtime.optional import is_instance
 
 
 class Loader:
@@ -65,7 +68,8 @@ class Loader:
         self._ranks = Ranks(distributed, rank, world_size)
         workers = None if num_workers is None else whole("num_workers", num_workers)
         self._pipeline = Pipeline(self._batch_size, collate_fn, transform, device, workers)
-        self._feed = _feed_for(data, weights, byte_count("memory", memory), device is not None)
+        tensors = device is not None and transform is None and collate_fn is None
+        self._feed = _feed_for(data, weights, byte_count("memory", memory), tensors, workers != 0)
         self._cursor = Cursor()
         if self._ranks.given or not distributed:
             self._check(Table(self._batch_size, *(self._ranks.given or (0, 1)), self._drop_last, self._even_steps))
@@ -133,7 +137,7 @@ class Loader:
         deal = feed.deal(start.history, table)
         current = Pass(start, deal)
         seed = (*self._seed, start.epoch)
-        groups = feed.groups(seed if self._shuffle else None, start.epoch, deal, self._pipeline.pace)
+        groups = feed.groups(seed if self._shuffle else None, start.epoch, deal, partial(self._pipeline.pace, feed.slab_limit))
         try:
             with closing(groups), closing(self._pipeline.run(groups, feed, seed)) as prepared:
                 for batches, error in prepared:
@@ -214,5 +218,14 @@ def _needs_seed() -> ValueError:
     )
 
 
-def _feed_for(data: Any, weights: Any, memory: int, tensors: bool) -> Feed:
-    return IndexedFeed(data, weights)
+def _feed_for(data: Any, weights: Any, memory: int, tensors: bool, background: bool) -> Feed:
+    parquet = is_instance(data, "croupier.sources.scan", "ParquetScan")
+    if not parquet and not isinstance(data, Chunks):
+        return IndexedFeed(data, weights)
+    if weights is not None:
+        raise ValueError(f"weights need random access, which {data!r} lacks. Load the rows, or filter or repeat them.")
+    if not parquet:
+        return StreamFeed(data, memory)
+    from croupier.loading.parquet_feed import ParquetFeed
+
+    return ParquetFeed(data, memory, tensors, background)

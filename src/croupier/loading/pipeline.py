@@ -60,10 +60,10 @@ class Pipeline:
     def __reduce__(self) -> tuple[Any, ...]:
         return Pipeline, self._arguments
 
-    def pace(self, rows: Rows) -> int:
-        """How many batches to prepare together. No result depends on it."""
+    def pace(self, limit: int, rows: Rows) -> int:
+        """How many batches to prepare together, in at most `limit` bytes. No result depends on it."""
         batch_bytes = max(1, rows.row_bytes * self._batch_size)
-        count = min(max(_SLAB_BYTES, rows.leaves * _LEAF_BYTES) // batch_bytes, _SLAB_ROWS // self._batch_size)
+        count = min(min(limit, max(_SLAB_BYTES, rows.leaves * _LEAF_BYTES)) // batch_bytes, _SLAB_ROWS // self._batch_size)
         if self._collate_fn or self._transform or not rows.bulk:
             count = min(count, int(_GROUP_SECONDS / self._batch_seconds))
         count = max(1, count)

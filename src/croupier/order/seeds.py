@@ -39,7 +39,7 @@ def derive_key(purpose: bytes, n: int, parts: Parts) -> int:
     return int.from_bytes(blake2b(text, digest_size=8, person=purpose).digest(), "little", signed=True)
 
 
-def fingerprint(*facts: Array | str | int | Parts) -> str:
+def fingerprint(*facts: Array | str | int | tuple[int | str, ...]) -> str:
     """A short digest of values that an order depends on, the same on every machine."""
     digest = blake2b(digest_size=12)
     for fact in facts:

@@ -9,7 +9,8 @@ from croupier.order.permutation import Permutation
 from croupier.order.span import Indices, Span, index_array
 from croupier.rows import layout
 from croupier.rows.base import Rows, mismatch, same_memory
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.rows.parts import Parts
+from croupier.runtime.memory import FRESH, Array, Memory, address
 
 # Up to here a call of NumPy's own `take` is over before ours has found its addresses.
 _FEW_ROWS, _FEW_BYTES = 1024, 1 << 17
@@ -79,6 +80,12 @@ class ArrayRows(Rows):
         out = memory.empty((sum(map(len, parts)), *self.data.shape[1:]), dtype)
         return np.concatenate(parts, out=out, casting="safe" if dtype.kind in "SU" else "no")
 
+    def chain(self, parts: list[Rows]) -> Rows | None:
+        arrays = [part.data for part in parts]
+        alike = all(type(part) is ArrayRows for part in parts) and len({array.dtype for array in arrays}) == 1
+        packed = alike and not self.data.dtype.hasobject and all(array[:1].flags.c_contiguous for array in arrays)
+        return ChainedArrays(arrays) if packed else None
+
     def form(self) -> str:
         dtype = self.data.dtype
         return f"{dtype.type.__name__ if dtype.kind in 'SU' else dtype} array with rows of shape {self.data.shape[1:]}"
@@ -133,6 +140,41 @@ class SubclassRows(ArrayRows):
 
     each = Rows.each
     cut = Rows.cut
+
+
+class ChainedArrays(Rows):
+    """Arrays end to end. One gather reads them all, by address."""
+
+    bulk = True
+
+    def __init__(self, arrays: list[Array]) -> None:
+        self.data = arrays
+        self._parts = Parts([len(array) for array in arrays])
+        self._places = self._parts.places([address(a) for a in arrays], [a.strides[0] for a in arrays])
+        self._model = ArrayRows(np.empty((1, *arrays[0].shape[1:]), arrays[0].dtype))
+        self.length, self.row_bytes = self._parts.length, self._model.row_bytes
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        out = self._model.empty(len(indices), memory)
+        layout.gather_bytes(0, 1, self._places.of(indices), out, fresh=memory is FRESH)
+        return out
+
+    row = Rows.taken_row
+
+    def form(self) -> str:
+        return self._model.form()
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        return self._model.check_out(out, count, name)
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        if out[:1].flags.c_contiguous:
+            layout.gather_bytes(0, 1, self._places.of(indices), out)
+        else:
+            out[...] = self.take(indices)
+
+    def footprint(self) -> list[Array]:
+        return list(self.data)
 
 
 def array_rows(data: Array) -> Rows:

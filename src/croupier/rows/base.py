@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from croupier.order.span import IN_ORDER, Indices, Span
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Array, Memory, address
 
 
 class Rows:
@@ -33,6 +33,10 @@ class Rows:
     def row(self, index: int) -> Any:
         return self.data[index]
 
+    def taken_row(self, index: int) -> Any:
+        """`row`, for containers that cannot be indexed directly."""
+        return rows_of(self.take(np.array([index], np.int64))).row(0)
+
     def items(self, indices: Indices) -> list[Any]:
         """The given rows, each as an object of its own."""
         return list(rows_of(self.take(indices)).each())
@@ -51,6 +55,18 @@ class Rows:
     def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
         """One container with the rows of `parts`, which are all of this kind. No value changes its type."""
         raise TypeError(f"Rows of type {type(self.data).__name__} cannot be joined. Use arrays, tensors or lists.")
+
+    def chain(self, parts: list["Rows"]) -> "Rows | None":
+        """The rows of `parts`, which have this one's form, end to end with no copy. `None` if there is no fast way."""
+        return None
+
+    def numeric(self, name: str) -> Any:
+        """The container with its numbers in arrays that torch can take over. A table becomes a dict of columns."""
+        return self.data
+
+    def size(self) -> int:
+        """The bytes that the rows' values take. Stream orders depend on it, so it must never change."""
+        return self.length * self.row_bytes
 
     def form(self) -> str:
         """A description of one row, equal for containers that can be joined."""
@@ -130,4 +146,4 @@ def same_memory(a: Array, b: Array) -> bool:
     if a.shape != b.shape or a.dtype != b.dtype or not np.may_share_memory(a, b):
         return False
     steps = all(x == y or size == 1 for x, y, size in zip(a.strides, b.strides, a.shape, strict=True))
-    return steps and a.ctypes.data == b.ctypes.data
+    return steps and address(a) == address(b)

@@ -9,6 +9,7 @@ import numpy as np
 from croupier.order.span import Indices, index_array
 from croupier.rows.base import Rows, mismatch, rows_of
 from croupier.rows.collate import collate
+from croupier.rows.structure import open_node
 from croupier.runtime.memory import FRESH, Array, Memory
 
 
@@ -43,6 +44,9 @@ class ItemRows(Rows):
     def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
         return [item for part in parts for item in part]
 
+    def size(self) -> int:
+        return sum(map(_item_size, self.each()))
+
     def form(self) -> str:
         return "list"
 
@@ -57,6 +61,14 @@ class ItemRows(Rows):
         out[:] = self.take(indices)
 
 
+def _item_size(item: Any) -> int:
+    """What a Python object takes, by a fixed rule: 64 bytes, and its contents."""
+    node = open_node(item)
+    if node is not None or isinstance(item, list):
+        return 64 + sum(map(_item_size, item if node is None else node.values))
+    return 64 + (len(item) if isinstance(item, str | bytes) else int(getattr(item, "nbytes", 0)))
+
+
 class CustomRows(Rows):
     """An object with `__len__` and `take_rows(indices, out=None)`."""
 
@@ -67,8 +79,7 @@ class CustomRows(Rows):
     def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
         return self.data.take_rows(index_array(indices).copy())  # The object may sort them, or keep them.
 
-    def row(self, index: int) -> Any:
-        return rows_of(self.take(np.array([index], np.int64))).row(0)
+    row = Rows.taken_row
 
     def form(self) -> str:
         return rows_of(self.take(np.arange(min(1, self.length), dtype=np.int64))).form()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
-from croupier.rows.base import Adapter, Rows
+from croupier.rows.base import Adapter, Rows, rows_of
 from croupier.runtime.optional import is_instance
 
 # (library, its classes, our module, adapter). The first match wins.
@@ -13,6 +13,9 @@ _KINDS = (
     ("numpy.ma", ("MaskedArray",), "masked", "MaskedRows"),
     ("numpy", ("ndarray",), "arrays", "array_rows"),
     ("torch", ("Tensor",), "tensors", "tensor_rows"),
+    ("pyarrow", ("Array", "ChunkedArray"), "arrow", "ArrowRows"),
+    ("pyarrow", ("Table", "RecordBatch"), "tables", "TableRows"),
+    ("croupier.rows.ragged", ("Ragged",), "ragged", "RaggedRows"),
 )
 
 
@@ -33,6 +36,12 @@ def adapter_for(data: Any) -> Adapter:
         f"Data of type {type(data).__name__} has no rows to index. Pass an array, a tensor, a table, a list, an object "
         "with __len__ and __getitem__, or a tuple, dict or dataclass of these."
     )
+
+
+def as_numeric(data: Any, name: str) -> Any:
+    """A known container with its numbers in NumPy arrays, so that they can become tensors. Others stay as they are."""
+    known = any(is_instance(data, library, *classes) for library, classes, _, _ in _KINDS)
+    return rows_of(data).numeric(name) if known else data
 
 
 def _is_columns(data: Any) -> bool:

@@ -1,8 +1,9 @@
 """Launching the gather and the in-place walk on an array's bytes, whatever its strides."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -11,16 +12,27 @@ from croupier.kernels.cpu import gather as kernels
 from croupier.order.permutation import Permutation
 from croupier.order.span import Indices
 from croupier.runtime.memory import Array, address
-from croupier.runtime.threads import parallel_ranges
+from croupier.runtime.threads import parallel_map, parallel_ranges, threads_at_hand
 
-_INDEX_BLOCK = 1 << 16  # A lazy order is evaluated this many rows at a time, so that the indices stay in the cache.
+T = TypeVar("T")
+
+INDEX_BLOCK = 1 << 16
+"""A lazy order is evaluated this many rows at a time, so that the indices stay in the cache."""
+
 _STREAMED_BYTES = 3 << 20  # A larger result would not stay in a core's share of the cache anyway.
 _STREAMED_WIDTH = 256
+_THREADED_COLUMN_ROWS = 1 << 14  # With fewer, threads would spend their time passing the GIL.
 _STRIP_BYTES = 1 << 14  # In place, wider rows are permuted a strip at a time, so that enough can be set aside.
 _SPARE_BYTES = 1 << 18
 
 Axis = tuple[int, int, int]
 """A number of pieces, and their distance in bytes in the source and in the target."""
+
+
+class Sliced(Protocol):
+    """Anything whose slices are int64 arrays."""
+
+    def __getitem__(self, part: slice, /) -> Array: ...
 
 
 def _plan(source: Array, target: Array) -> tuple[int, list[Axis]]:
@@ -51,20 +63,42 @@ def gather(source: Array, indices: Indices, target: Array, *, fresh: bool = Fals
     row_bytes = target.nbytes // count
     width, axes = (row_bytes, []) if source.flags.c_contiguous and target.flags.c_contiguous else _plan(source, target)
     base, stride, to, step = address(source), source.strides[0], address(target), target.strides[0]
-    streaming = width >= _STREAMED_WIDTH and target.nbytes >= _STREAMED_BYTES and not fresh
-    kernel = kernels.gather_streaming if streaming else kernels.gather
+    if not axes:
+        return gather_bytes(base, stride, indices, target, fresh=fresh)
 
     def work(a: int, b: int) -> None:
-        if not axes:
-            kernel(base, stride, to + a * step, step, width, indices[a:b])
-        elif len(axes) == 1:
+        if len(axes) == 1:
             pieces, gap, pitch = axes[0]
             kernels.gather_pieces(base, stride, gap, to + a * step, step, pitch, pieces, width, indices[a:b])
         else:
             target[a:b] = source[indices[a:b]]
 
-    most = _INDEX_BLOCK if len(axes) < 2 else max(1, min(_INDEX_BLOCK, _SPARE_BYTES // row_bytes))
-    parallel_ranges(work, count, (2 + width / 12) * (row_bytes // width), most)
+    most = INDEX_BLOCK if len(axes) == 1 else max(1, min(INDEX_BLOCK, _SPARE_BYTES // row_bytes))
+    parallel_ranges(work, count, row_cost(width) * (row_bytes // width), most)
+
+
+def gather_bytes(base: int, stride: int, indices: Sliced, target: Array, *, fresh: bool = False) -> None:
+    """Fill each row of `target`, which is one piece, from the address `base + index * stride`."""
+    if not target.nbytes:
+        return
+    width, to, step = target.nbytes // len(target), address(target), target.strides[0]
+    streaming = width >= _STREAMED_WIDTH and target.nbytes >= _STREAMED_BYTES and not fresh
+    kernel = kernels.gather_streaming if streaming else kernels.gather
+    parallel_ranges(
+        lambda a, b: kernel(base, stride, to + a * step, step, width, indices[a:b]), len(target), row_cost(width), INDEX_BLOCK
+    )
+
+
+def each_column(take: Callable[[Any], T], columns: Sequence[Any], count: int) -> list[T]:
+    """Gather `count` rows of each column. Where there are enough columns, each thread takes whole ones."""
+    if count < _THREADED_COLUMN_ROWS or len(columns) < 4 * threads_at_hand():
+        return [take(column) for column in columns]
+    return parallel_map(lambda i: take(columns[i]), len(columns))
+
+
+def row_cost(width: float) -> float:
+    """About the nanoseconds that gathering a row takes."""
+    return 2 + width / 12
 
 
 def _strips(array: Array) -> Iterator[cycles.Strip]:
@@ -93,7 +127,7 @@ def permute_in_place(array: Array, order: Permutation) -> None:
             cycles.set_aside(strip, 0, cuts, aside)
             walk = partial(cycles.walk_stretches, n, order.spec, strip, cuts, aside, seen)
             contended = size < 32 and n < 1 << 22  # Threads would spend their time on each other's marks.
-            parallel_ranges(walk, cuts, 0 if contended else (4 + size / 12) * n / cuts)
+            parallel_ranges(walk, cuts, 0 if contended else row_cost(size) * n / cuts)
             cycles.walk_the_rest(n, order.spec, strip, cuts, aside, seen)
 
     if n <= _SPARE_BYTES and len(strips) > 2:  # The marks are small enough for each thread to have its own.

@@ -5,6 +5,7 @@ from typing import Any
 
 from croupier.order.span import Indices, Span
 from croupier.rows.base import Rows, rows_of
+from croupier.rows.chain import chained
 from croupier.rows.structure import Node, matching_values, open_node
 from croupier.runtime.memory import FRESH, Array, Memory
 
@@ -62,6 +63,15 @@ class NestedRows(Rows):
     def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
         columns = zip(*(matching_values(self._node, part, "Each part") for part in parts), strict=True)
         return self._node.build([f.join(list(column), memory) for f, column in zip(self._fields, columns, strict=True)])
+
+    def chain(self, parts: list[Rows]) -> Rows | None:
+        if not all(isinstance(part, NestedRows) for part in parts):
+            return None
+        columns = zip(*(matching_values(self._node, part.data, "Each part") for part in parts), strict=True)
+        return NestedRows(self._node.build([chained(list(map(rows_of, column))) for column in columns]))
+
+    def size(self) -> int:
+        return sum(field.size() for field in self._fields)
 
     def form(self) -> str:
         forms = (f"{key!r}: {field.form()}" for key, field in zip(self._node.keys, self._fields, strict=True))

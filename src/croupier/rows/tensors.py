@@ -105,9 +105,10 @@ class HostTensorRows(TensorRows):
 
     bulk = True
 
-    def __init__(self, data: torch.Tensor) -> None:
+    def __init__(self, data: torch.Tensor, rows: Rows | None = None) -> None:
+        """With `rows`, these hold the values, and `data` is an empty tensor of their form."""
         self.data, self._dtype = data, data.dtype
-        self._rows = rows = ArrayRows(as_array(data))
+        self._rows = rows = rows or ArrayRows(as_array(data))
         self.length, self.row_bytes = rows.length, rows.row_bytes
 
     def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
@@ -117,6 +118,11 @@ class HostTensorRows(TensorRows):
         # Unlike slices, these tensors each have their own storage and autograd version, and save at their own size.
         tensors = map(torch.from_numpy, self._rows.cut(size))
         return tensors if self._dtype in _IN_NUMPY else (tensor.view(self._dtype) for tensor in tensors)
+
+    def chain(self, parts: list[Rows]) -> Rows | None:
+        arrays = [part._rows for part in parts if type(part) is HostTensorRows]
+        rows = arrays[0].chain(arrays) if len(arrays) == len(parts) else None
+        return rows and ChainedTensors(self.data.new_empty(0, *self.data.shape[1:]), rows)
 
     def fill(self, indices: Indices, out: Any) -> None:
         if not is_plain(out):
@@ -130,6 +136,12 @@ class HostTensorRows(TensorRows):
 
     def footprint(self) -> list[Array]:
         return self._rows.footprint()
+
+
+class ChainedTensors(HostTensorRows):
+    row = Rows.taken_row
+    part = Rows.part
+    stored_in = Rows.stored_in
 
 
 def tensor_rows(data: torch.Tensor) -> Rows:

@@ -1,5 +1,6 @@
 """Where results are allocated: in fresh memory, or in buffers that their last holder has let go."""
 
+import ctypes
 import math
 import weakref
 from typing import Any
@@ -9,13 +10,15 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 
 _LINE = 64
+_HEADER = object.__basicsize__
+_word_at = ctypes.c_ssize_t.from_address
 # Below this, malloc reuses memory by itself, and faster.
 _LEAST_POOLED = 1 << 15
 
 
 def address(array: Array) -> int:
-    """The address of an array's first element."""
-    return array.ctypes.data
+    """`array.ctypes.data`, five times as fast. NumPy's C ABI puts the pointer right after the object's header."""
+    return _word_at(id(array) + _HEADER).value
 
 
 def _aligned(size: int) -> Array:
@@ -45,6 +48,7 @@ class Recycler(Memory):
     def __init__(self, spare: int = 0) -> None:
         self.spare = spare
         self._idle: dict[int, list[Array]] = {}
+        self._idle_bytes = 0
         self._leases: dict[int, tuple[Any, Array]] = {}
         recycler = weakref.ref(self)
 
@@ -62,6 +66,7 @@ class Recycler(Memory):
         size += -size % step
         try:
             buffer = self._idle[size].pop()
+            self._idle_bytes -= size
         except (KeyError, IndexError):
             buffer = self._allocate(size)
         # NumPy makes views refer to the last array of a chain, and a memoryview ends the chain at the lease.
@@ -76,9 +81,10 @@ class Recycler(Memory):
     def _take_back(self, watcher: Any) -> None:
         # This can run on any thread, even inside the garbage collector, so it takes no lock.
         _, buffer = self._leases.pop(id(watcher))
-        idle = self._idle.setdefault(len(buffer), [])
-        if sum(size * len(buffers) for size, buffers in self._idle.copy().items()) + len(buffer) > self.spare:
-            self._idle = {len(buffer): idle}  # Sizes that have gone out of use must not crowd out this one.
-            if (len(idle) + 1) * len(buffer) > self.spare:
-                return
-        idle.append(buffer)
+        size = len(buffer)
+        if self._idle_bytes + size > self.spare:  # Sizes that have gone out of use must not crowd out this one.
+            kept = self._idle.get(size, [])
+            self._idle, self._idle_bytes = {size: kept}, size * len(kept)
+        if self._idle_bytes + size <= self.spare:
+            self._idle_bytes += size
+            self._idle.setdefault(size, []).append(buffer)

@@ -98,3 +98,8 @@ def leading_zeros(builder: Any, bits: Any) -> Any:
 @operation(types.int64, types.uint64)
 def popcount(builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
+
+
+@operation(types.uint8, types.int64)
+def byte_at(builder: Any, address: Any) -> Any:
+    return builder.load(_pointer(builder, address))

@@ -1,0 +1,145 @@
+"""The feed for Parquet: windows are decoded one ahead, and each is dealt in an order of its own."""
+
+import bisect
+import itertools
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from typing import Any
+
+from croupier.loading.feed import Feed, Group, Pace
+from croupier.loading.stretches import Stretch, regroup
+from croupier.loading.window import Window
+from croupier.order.dealing import Deal
+from croupier.order.permutation import Permutation
+from croupier.order.seeds import Parts, fingerprint
+from croupier.order.span import IN_ORDER
+from croupier.order.windows import Block, WindowRule
+from croupier.runtime.memory import Recycler
+from croupier.runtime.pool import Lanes, Task
+from croupier.sources.blocks import BlockReader
+from croupier.sources.scan import ParquetScan
+from croupier.sources.survey import constant_width
+
+
+class ParquetFeed(Feed):
+    length: int
+    in_shares = True
+
+    def __init__(self, scan: ParquetScan, memory: int, tensors: bool, background: bool) -> None:
+        self._arguments = scan, memory, tensors, background
+        self._scan, self.memory, self._background = scan, memory, background
+        self._groups, nullable = scan.survey(scan.selection.null_checks(scan.schema, tensors))
+        self.columns = scan.selection.settle(scan.schema, nullable, tensors)
+        sizes = self._sizes()
+        rows = [group.rows for group in self._groups]
+        self.length = sum(rows)
+        self.row_bytes = sum(sizes) // (self.length or 1)
+        if (widest := max((size // count for size, count in zip(sizes, rows, strict=True)), default=0)) > memory // 3:
+            raise ValueError(f"memory must hold three rows, but is {memory} bytes, and rows have {widest}. Raise memory.")
+        self.rule = WindowRule(rows, sizes, len(scan.schema), memory)
+        self.slab_limit = memory // 64
+        files = [(scan.source.relative(part), part.size, part.group_rows) for part in scan.source.parts if any(part.group_rows)]
+        passed = [group.passed for group in self._groups]
+        self._order = {
+            "files": fingerprint(*itertools.chain(*files)),
+            "columns": fingerprint(*itertools.chain(*scan.selection.columns.items())),
+            "filter": fingerprint(*passed) if self.length < sum(sum(rows) for *_, rows in files) else None,
+            "length": self.length,
+            "decoded sizes": fingerprint(tuple(sizes)),
+            "memory": memory,
+        }
+        self._lanes = Lanes(1)
+        self._only_window: Window | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ParquetFeed, self._arguments
+
+    def _sizes(self) -> list[int]:
+        """The decoded bytes of each row group. They do not depend on what the columns become."""
+        schema = self._scan.schema
+        uses = dict.fromkeys(schema.names, 0)
+        stacked = 0
+        for column in self.columns:
+            if len(column.sources) > 1:
+                stacked += column.shape[0] * (column.dtype.itemsize if column.dtype else 0)
+            else:
+                uses[column.sources[0].name] += 1
+        widths = [(constant_width(field.type), uses[field.name]) for field in schema]
+        fixed = stacked + sum(width * count for width, count in widths if width is not None)
+        counts = [count for width, count in widths if width is None]
+        return [
+            max(group.rows, group.rows * fixed + sum(size * count for size, count in zip(group.sizes, counts, strict=True)))
+            for group in self._groups
+        ]
+
+    def order(self) -> dict[str, Any]:
+        return self._order
+
+    def groups(self, seed: Parts | None, epoch: int, deal: Deal, pace: Pace) -> Generator[Group, None, None]:
+        if not deal.batches:
+            return
+        windows = self.rule.windows(seed)
+        starts = [0, *itertools.accumulate(sum(stop - start for _, start, stop in window) for window in windows)]
+        first, last = deal.hand(0, 1), deal.hand(deal.batches - 1, 1)
+        visits: dict[int, list[tuple[int, int]]] = {}
+        for start, stop in deal.locate(first.start, last.start + last.size):
+            for number in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop)):
+                visits.setdefault(number, []).append((max(start, starts[number]), min(stop, starts[number + 1])))
+        scan = self._scan
+        reader = BlockReader(scan.source, scan.schema, self._groups, scan.filter, self.memory)
+        room, memory = max(b - a for a, b in itertools.pairwise(starts)), Recycler(self.rule.capacity * 5 // 4)
+        jobs = (partial(self._decode, reader, windows[number], room, memory) for number in visits)
+        decoder = _Decoder(jobs, self._lanes if self._background else None)
+
+        def stretches() -> Iterator[Stretch]:
+            for (number, ranges), window in zip(visits.items(), decoder, strict=True):
+                order = IN_ORDER
+                if seed is not None:
+                    order = Permutation(window.length, seed if self.rule.fits else (*seed, 1, number))
+                for start, stop in ranges:
+                    yield Stretch(window, order, start - starts[number], stop - starts[number], start)
+
+        try:
+            for group in regroup(stretches(), deal, pace):
+                yield group
+                decoder.look_ahead()
+        finally:
+            reader.cancelled = True
+
+    def _decode(self, reader: BlockReader, blocks: list[Block], room: int, memory: Recycler) -> Window:
+        if self._only_window is not None:
+            return self._only_window
+        window = Window(self.columns, [stop - start for _, start, stop in blocks], self.row_bytes, room, memory)
+        reader.read(blocks, window.store)
+        if not reader.cancelled:
+            window.close()
+            if self.rule.fits:
+                self._only_window = window
+        return window
+
+
+class _Decoder:
+    """Yields windows, and decodes each while the one before is dealt. At most two exist at a time."""
+
+    def __init__(self, jobs: Iterator[Callable[[], Window]], lanes: Lanes | None) -> None:
+        self._jobs, self._lanes = jobs, lanes
+        self._next: Task[Window] | None = None
+        self._recent: list[weakref.ref[Window]] = []
+
+    def look_ahead(self) -> None:
+        """Start on the next window, if nothing needs the one before the current one any more."""
+        if self._next is None and self._lanes and sum(ref() is not None for ref in self._recent) < 2:
+            job = next(self._jobs, None)
+            self._next = None if job is None else self._lanes.submit(job)
+
+    def __iter__(self) -> Iterator[Window]:
+        while True:
+            task, self._next = self._next, None
+            job = task.result if task else next(self._jobs, None)
+            if job is None:
+                return
+            window = job()
+            self._recent = [*self._recent[-1:], weakref.ref(window)]
+            del task, job
+            yield window

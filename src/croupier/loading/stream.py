@@ -1,0 +1,137 @@
+"""`from_chunks`: data that can only be read from its start."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from croupier.loading.buffer import ShuffleBuffer
+from croupier.loading.feed import Feed, Group, Pace
+from croupier.loading.stores import check_form
+from croupier.loading.stretches import Stretch, regroup
+from croupier.order.dealing import Deal, Hand, History, Table
+from croupier.order.seeds import Parts
+from croupier.order.span import IN_ORDER, Span
+from croupier.rows.base import Rows, rows_of
+from croupier.runtime.arguments import whole
+
+# Stored states depend on these two. Rows leave the buffer in lots that do not depend on the batch size, so that a
+# state loads under any other.
+_LOTS_IN_BUFFER = 32
+_MOST_LOT_ROWS = 1 << 14
+
+
+class Chunks(NamedTuple):
+    make_chunks: Callable[[int], Iterable[Any]]
+    length: int | None
+
+
+def from_chunks(make_chunks: Callable[[int], Iterable[Any]], *, length: int | None = None) -> Chunks:
+    """A stream, as data for a `Loader`, which shuffles it through a buffer within its `memory`.
+
+    `make_chunks(epoch)` yields containers of rows, all of one form. It must yield the same ones whenever it gets the
+    same epoch, since a resume replays it. `length`, the number of rows, gives the loader its `len`.
+    """
+    if not callable(make_chunks):
+        raise TypeError(
+            f"make_chunks must be a function of the epoch, but got {type(make_chunks).__name__}. "
+            "Pass the generator function, not its result."
+        )
+    return Chunks(make_chunks, None if length is None else whole("length", length))
+
+
+class _OpenDeal:
+    """A `Deal` whose length becomes known only when the stream ends."""
+
+    def __init__(self, history: History, table: Table) -> None:
+        self.history, self.table = history, table
+        self._deal = Deal(sys.maxsize, history, table)
+        self.steps = self.batches = self._deal.steps
+
+    def end_at(self, length: int) -> None:
+        self._deal = Deal(length, self.history, self.table)
+        self.steps = self.batches = self._deal.steps
+
+    def hand(self, step: int, most: int) -> Hand:
+        return self._deal.hand(step, most)
+
+    def after(self, steps: int) -> tuple[History, bool]:
+        return self._deal.after(steps)
+
+
+class StreamFeed(Feed):
+    def __init__(self, chunks: Chunks, memory: int) -> None:
+        self._make_chunks, self.length, self._memory = *chunks, memory
+        self.slab_limit = memory // 64
+
+    def order(self) -> dict[str, Any]:
+        return {"stream": True, "length": self.length, "memory": self._memory}
+
+    def check_sharding(self) -> None:
+        raise ValueError(
+            "A from_chunks stream cannot be dealt to ranks. Let make_chunks yield only this rank's chunks, and pass "
+            "distributed=False."
+        )
+
+    def deal(self, history: History, table: Table) -> _OpenDeal:
+        return _OpenDeal(history, table)
+
+    def groups(self, seed: Parts | None, epoch: int, deal: _OpenDeal, pace: Pace) -> Generator[Group, None, None]:
+        yield from regroup(self._stretches(self._lots(seed, epoch), deal), deal, pace)
+
+    def _chunks(self, epoch: int) -> Iterator[Rows]:
+        form, count = None, 0
+        for chunk in self._make_chunks(epoch):
+            rows = rows_of(chunk)
+            if rows.length:
+                check_form(rows.form(), form := form or rows.form())
+                count += rows.length
+                if self.length is not None and count > self.length:
+                    break
+                yield rows
+        if self.length not in (None, count):
+            found = f"at least {count}" if count > (self.length or 0) else count
+            raise ValueError(f"from_chunks was given length={self.length}, but the stream has {found} rows. Correct it.")
+
+    def _lots(self, seed: Parts | None, epoch: int) -> Iterator[Rows]:
+        """The stream's rows in their order, in memory that `make_chunks` cannot overwrite."""
+        buffer = None
+        for rows in self._chunks(epoch):
+            if seed is None:
+                yield rows_of(rows.take(Span(IN_ORDER, 0, rows.length)))
+                continue
+            if buffer is None:
+                capacity = max(1, self._memory // (2 * -(-rows.size() // rows.length) + 16))
+                buffer = ShuffleBuffer(capacity, max(1, min(capacity // _LOTS_IN_BUFFER, _MOST_LOT_ROWS)), seed=seed)
+            for start in range(0, rows.length, buffer.batch_size):  # A large chunk must not swell the buffer.
+                buffer.add_rows(rows.part(start, min(rows.length, start + buffer.batch_size)))
+                while buffer.can_retrieve():
+                    yield rows_of(buffer.retrieve())
+        if buffer is not None:
+            buffer.finish()
+            while buffer.can_retrieve():
+                yield rows_of(buffer.retrieve())
+
+    def _stretches(self, lots: Iterator[Rows], deal: _OpenDeal) -> Iterator[Stretch]:
+        """Skip what was dealt, and hold a batch back, so that the last batch is known to be the last."""
+        dealt = sum(rows for _, rows in deal.history)
+        held: deque[Stretch] = deque()
+        position = 0
+        try:
+            for rows in lots:
+                skip = max(0, dealt - position)
+                if skip < rows.length:
+                    held.append(Stretch(rows, IN_ORDER, skip, rows.length, position + skip))
+                position += rows.length
+                while len(held) > 1 and position - held[1].position >= deal.table.batch_size:
+                    yield held.popleft()
+        except Exception:
+            yield from held
+            raise
+        if position < dealt:
+            raise ValueError(
+                f"The state says that {dealt} rows were dealt, but the stream now has {position}. make_chunks must "
+                "yield the same chunks whenever it gets the same epoch."
+            )
+        deal.end_at(position)
+        yield from held

@@ -1,0 +1,114 @@
+"""A window: decoded rows, laid out for gathering."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from croupier.order.span import Indices, index_array
+from croupier.rows import records
+from croupier.rows.arrow import UnchunkedRows
+from croupier.rows.arrow_types import is_list, own_values, plain_type
+from croupier.rows.base import Rows
+from croupier.rows.numeric import as_dense
+from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.sources.columns import Column, Source
+
+_WIDE_BYTES = 256  # A column this wide fills its cache lines by itself, so it is stored apart.
+
+
+class Window(Rows):
+    """Room for the rows of some blocks. `store` fills it, from any thread; after `close`, `take` gives dicts."""
+
+    bulk = True
+
+    def __init__(self, columns: list[Column], lengths: list[int], row_bytes: int, room: int, memory: Memory) -> None:
+        """All of an epoch's windows have `room` for equally many rows, so that each can reuse another's memory."""
+        self._columns = columns
+        self.length, self.row_bytes, self.leaves = sum(lengths), row_bytes, len(columns)
+        self._starts = np.cumsum([0, *lengths]).tolist()
+        self._uses: dict[str, list[tuple[Column, Source, int, records.Records | None]]] = defaultdict(list)
+        self._chunks: dict[str, list[list[Any]]] = {c.name: [[] for _ in lengths] for c in columns if c.dtype is None}
+        self._stores = [records.Records(fields, room, memory) for fields in _bundled(columns)]
+        homes = {name: store for store in self._stores for name in store.fields}
+        for column in columns:
+            byte = 0
+            for source in column.sources:
+                self._uses[source.name].append((column, source, byte, homes.get(column.name)))
+                byte += math.prod(source.shape or ()) * (column.dtype.itemsize if column.dtype else 0)
+
+    def store(self, block: int, offset: int, batch: Any) -> None:
+        pieces: dict[records.Records, list[tuple[str, int, Array]]] = defaultdict(list)
+        for name, array in zip(batch.schema.names, batch.columns, strict=True):
+            if isinstance(array, pa.DictionaryArray):  # Its codes would mean other things in other row groups.
+                array = array.dictionary_decode()
+            for column, source, byte, home in self._uses[name]:
+                if home is not None:
+                    values = as_dense(array, source.shape or (), source.fill, name)
+                    pieces[home].append((column.name, byte, _widened(values, column, name)))
+                else:
+                    self._chunks[column.name][block].append(_filled(array, source.fill))
+        for home, some in pieces.items():
+            home.write(self._starts[block] + offset, some)
+
+    def close(self) -> None:
+        self._arrow = {
+            name: UnchunkedRows(pa.chunked_array([chunk for block in blocks for chunk in block]))
+            for name, blocks in self._chunks.items()
+        }
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        if len(self._stores) + len(self._arrow) > 1:
+            indices = index_array(indices)
+        found = {name: rows.take(indices, memory) for name, rows in self._arrow.items()}
+        for store in self._stores:
+            found |= store.take(indices, memory)
+        return {column.name: found[column.name] for column in self._columns}
+
+
+def _bundled(columns: list[Column]) -> list[dict[str, records.Field]]:
+    """The array columns, in the groups that are stored side by side."""
+    apart: list[dict[str, records.Field]] = []
+    narrow: list[dict[str, records.Field]] = []
+    used = records.MOST_BYTES + 1
+    for column in columns:
+        if column.dtype is not None:
+            field = column.shape, column.dtype
+            width = records.field_bytes(field)
+            if width >= _WIDE_BYTES:
+                apart.append({column.name: field})
+                continue
+            if (used := used + width) > records.MOST_BYTES:
+                narrow.append({})
+                used = width
+            narrow[-1][column.name] = field
+    return apart + narrow
+
+
+def _widened(values: Array, column: Column, name: str) -> Array:
+    if values.dtype == column.dtype:
+        return values
+    wide = values.astype(column.dtype)
+    if values.dtype.kind in "iu" and values.itemsize == 8 and wide.dtype.kind == "f":
+        suspects = np.abs(wide) >= 2**53
+        if values[suspects].tolist() != wide[suspects].tolist():
+            raise ValueError(
+                f"columns[{column.name!r}] stacks {name!r} as {column.dtype}, which cannot hold all its values exactly. "
+                "Give that column an entry of its own."
+            )
+    return wide
+
+
+def _filled(array: Any, fill: Any) -> Any:
+    """Nulls replaced: in a list of numbers, the null elements with `fill`, and null lists with empty ones."""
+    if fill is None:
+        return array
+    if pa.types.is_fixed_size_list(array.type):
+        return pa.FixedSizeListArray.from_arrays(_filled(own_values(array), fill), type=array.type)
+    if not is_list(array.type):
+        return array.cast(plain_type(array.type)).fill_null(pa.scalar(fill).cast(plain_type(array.type))).cast(array.type)
+    lengths = array.value_lengths().fill_null(0).to_numpy()
+    offsets = np.concatenate([[0], lengths.cumsum()])
+    return type(array).from_arrays(offsets, _filled(array.flatten(), fill), array.type)

@@ -1,0 +1,113 @@
+"""The window rule: which rows of which row groups are mixed together. Stored states depend on all of it.
+
+docs/order.md is the specification. Only integers are used, so that every machine agrees.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from croupier.order.draws import Draws
+from croupier.order.seeds import Parts
+from croupier.order.span import Span
+from croupier.runtime.memory import Array
+
+COLUMN_READER_BYTES = 3 << 20
+"""What an open column of a large row group is taken to hold."""
+_LEAST_LANES, _MOST_LANES = 2, 16
+
+
+class Block(NamedTuple):
+    """Consecutive rows of a row group."""
+
+    group: int
+    start: int
+    stop: int
+
+
+def reader_allowance(memory: int) -> int:
+    """The bytes that row groups which are being read in slices may hold between two windows."""
+    return max(memory * 2 // 5, 8 << 20)
+
+
+class WindowRule:
+    """Deals row groups, given their rows and decoded bytes in file order, into windows that fit `memory`."""
+
+    def __init__(self, rows: Sequence[int], sizes: Sequence[int], columns: int, memory: int) -> None:
+        self._rows, self._sizes = np.array(rows, np.int64), np.array(sizes, np.int64)
+        self._total = int(self._sizes.sum())
+        self.fits = self._total <= memory
+        reader = COLUMN_READER_BYTES * columns
+        largest = int(self._sizes.max(initial=1))
+        self._lanes = min(max(reader_allowance(memory) // min(reader, 3 * largest), _LEAST_LANES), _MOST_LANES)
+        self._large = self._sizes > min(memory // 4, max(memory // (2 * self._lanes), reader))
+        self.capacity = memory if self.fits else memory // 3 if self._large.any() else memory // 2
+        """No window is larger, unless a single row is."""
+
+    def windows(self, seed: Parts | None) -> list[list[Block]]:
+        """An epoch's windows. With no seed, the rows keep their order."""
+        if self.fits:
+            return [[Block(group, 0, rows) for group, rows in enumerate(self._rows.tolist())]] if self._total else []
+        if seed is None:
+            return self._in_order()
+        keys = Span(Draws(2**62, (*seed, 0)), 0, len(self._rows)).array()
+        small, large = np.flatnonzero(~self._large), np.flatnonzero(self._large)
+        count = -(-self._total // self.capacity)
+        share = int(self._sizes[large].sum())
+        while True:
+            order, places = self._spread(small, keys, count)
+            heaviest = int(np.diff(np.r_[0, np.cumsum(self._sizes[order])][places]).max())
+            if heaviest + share // count <= self.capacity:
+                break
+            count += 1 + count // 64
+        windows = [
+            [Block(group, 0, int(self._rows[group])) for group in order[a:b].tolist()]
+            for a, b in itertools.pairwise(places.tolist())
+        ]
+        for lane in np.array_split(large, min(self._lanes, len(large))) if len(large) else ():
+            self._slice(lane[np.argsort(keys[lane], kind="stable")].tolist(), windows)
+        return [sorted(window) for window in windows if window]
+
+    def _spread(self, groups: Array, keys: Array, count: int) -> tuple[Array, Array]:
+        """Order groups so that any stretch has an even sample of them, and cut that into `count` equal stretches.
+
+        Each `count` consecutive groups are a stratum, which is shuffled and then spaced out over the epoch.
+        """
+        place = np.arange(len(groups))
+        stratum = place // count
+        shuffled = groups[np.lexsort((keys[groups], stratum))]
+        members = np.minimum(count, len(groups) - stratum * count)
+        times = ((2 * (place % count) + 1) << 31) // members
+        order = shuffled[np.lexsort((keys[groups], times))]
+        sizes = self._sizes[order]
+        middles, total = 2 * np.cumsum(sizes) - sizes, int(sizes.sum())
+        return order, np.searchsorted(middles, [2 * total * i // count for i in range(count + 1)])
+
+    def _slice(self, lane: list[int], windows: list[list[Block]]) -> None:
+        """Give each window the next equal share of a lane's bytes."""
+        total, done, count = int(self._sizes[lane].sum()), 0, len(windows)
+        for group in lane:
+            rows, size, start = int(self._rows[group]), int(self._sizes[group]), 0
+            for window in range(done * count // total, count):
+                stop = min(rows, rows * (total * (window + 1) // count - done) // size)
+                if stop > start:
+                    windows[window].append(Block(group, start, stop))
+                    start = stop
+                if stop == rows:
+                    break
+            done += size
+
+    def _in_order(self) -> list[list[Block]]:
+        windows: list[list[Block]] = []
+        used = self.capacity
+        for group, (rows, size) in enumerate(zip(self._rows.tolist(), self._sizes.tolist(), strict=True)):
+            pieces = min(rows, -(-size // self.capacity))
+            for piece in range(pieces):
+                used += size // pieces
+                if used > self.capacity:
+                    windows.append([])
+                    used = size // pieces
+                windows[-1].append(Block(group, rows * piece // pieces, rows * (piece + 1) // pieces))
+        return windows

@@ -1,0 +1,251 @@
+"""Arrow arrays, chunked or not. Common layouts are gathered straight from their buffers, the rest by PyArrow."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from croupier.kernels.cpu.columns import gather_bits
+from croupier.order.span import Indices, index_array
+from croupier.rows import layout
+from croupier.rows.arrow_types import (
+    decoded_bytes,
+    fixed_width,
+    index_list,
+    is_list,
+    is_text,
+    offset_type,
+    own_values,
+    plain_type,
+)
+from croupier.rows.base import Rows
+from croupier.rows.numeric import as_numbers
+from croupier.rows.parts import Parts, Places
+from croupier.rows.runs import Runs
+from croupier.runtime.memory import FRESH, Array, Memory, address
+
+FEW_ROWS = 2048
+"""Up to here, PyArrow's own `take` on one chunk is over before ours has set up."""
+
+_BYTE = np.dtype(np.uint8)
+_ALL_VALID = np.ones(1, _BYTE)
+
+
+class _Overflow(ValueError):
+    pass
+
+
+class ArrowRows(Rows):
+    bulk = True
+
+    def __init__(self, data: Any) -> None:
+        self.data, self.length = data, len(data)
+        self._chunked = isinstance(data, pa.ChunkedArray)
+
+    @cached_property
+    def row_bytes(self) -> int:  # type: ignore[override]
+        sample = self.data.slice(0, 4096)
+        return fixed_width(self.data.type) or sample.nbytes // (len(sample) or 1) + 1
+
+    @cached_property
+    def _column(self) -> "_Column":
+        if not self._chunked:
+            return _Column([self.data])
+        chunks = self.data.unify_dictionaries().chunks if pa.types.is_dictionary(self.data.type) else self.data.chunks
+        return _Column([chunk for chunk in chunks if len(chunk)] or [pa.nulls(0, self.data.type)])
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        chunks = self.take_chunks(index_array(indices), memory)
+        if self._chunked:
+            return pa.chunked_array(chunks)
+        if len(chunks) > 1:
+            raise ValueError(f"These rows overflow one {self.data.type} array. Pass a ChunkedArray, or a large type.")
+        return chunks[0]
+
+    def take_chunks(self, indices: Array, memory: Memory = FRESH) -> list[Any]:
+        """The rows as one array, or as several where 32-bit offsets would overflow."""
+        try:
+            return [self._column.take(indices, memory)]
+        except _Overflow:
+            half = len(indices) // 2
+            return self.take_chunks(indices[:half], memory) + self.take_chunks(indices[half:], memory)
+
+    def row(self, index: int) -> Any:
+        return self.data[index].as_py()
+
+    def each(self) -> Iterable[Any]:
+        return self.data.to_pylist()
+
+    def part(self, start: int, stop: int) -> Any:
+        return self.data.slice(start, stop - start)
+
+    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+        joined = _chunked(parts, self.data.type)
+        return joined if self._chunked or joined.nbytes >= 2**31 else pa.concat_arrays(joined.chunks)
+
+    def chain(self, parts: list[Rows]) -> Rows | None:
+        if not all(type(part) is ArrowRows for part in parts):
+            return None
+        joined = _chunked([part.data for part in parts], self.data.type)
+        return ArrowRows(joined) if self._chunked else UnchunkedRows(joined)
+
+    def numeric(self, name: str) -> Any:
+        return as_numbers(self.data, name)
+
+    def size(self) -> int:
+        return decoded_bytes(self.data)
+
+    def form(self) -> str:
+        return f"Arrow array of {self.data.type}"
+
+
+class UnchunkedRows(ArrowRows):
+    """A chunked array whose rows are taken as a plain array, unless they would overflow one."""
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        chunks = self.take_chunks(index_array(indices), memory)
+        return chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks)
+
+    part = Rows.part
+
+
+def _chunked(parts: list[Any], kind: Any) -> Any:
+    return pa.chunked_array([chunk for part in parts for chunk in getattr(part, "chunks", [part])], kind)
+
+
+class _Column:
+    """Arrays of one type, end to end."""
+
+    def __init__(self, chunks: list[Any]) -> None:
+        self._chunks, self._type = chunks, chunks[0].type
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return Parts([len(chunk) for chunk in self._chunks])
+
+    def _places(self, buffer: int, width: int, scale: int = 1) -> Places:
+        """Where each row is in one of the chunks' buffers. With a `scale` of 8, places count bits."""
+        buffers = [chunk.buffers()[buffer] for chunk in self._chunks]
+        firsts = [
+            address(_ALL_VALID) * scale if found is None else found.address * scale + chunk.offset * width
+            for found, chunk in zip(buffers, self._chunks, strict=True)
+        ]
+        return self._parts.places(firsts, [0 if found is None else width for found in buffers])
+
+    @cached_property
+    def _validity(self) -> Places | None:
+        return self._places(0, 1, 8) if any(chunk.null_count for chunk in self._chunks) else None
+
+    @cached_property
+    def _main(self) -> Places:
+        """The places of the values, or of the offsets."""
+        kind = self._type
+        if pa.types.is_boolean(kind):
+            return self._places(1, 1, 8)
+        return self._places(1, fixed_width(kind) or offset_type(kind).itemsize)
+
+    @cached_property
+    def _children(self) -> list["_Column"]:
+        kind, chunks = self._type, self._chunks
+        if isinstance(kind, pa.BaseExtensionType):
+            return [_Column([chunk.storage for chunk in chunks])]
+        if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+            return [_Column([chunk.cast(plain_type(kind)) for chunk in chunks])]
+        if pa.types.is_dictionary(kind):
+            same = all(chunk.dictionary.equals(chunks[0].dictionary) for chunk in chunks[1:])
+            return [_Column([chunk.indices for chunk in chunks])] if same else []
+        if pa.types.is_struct(kind):
+            return [_Column([chunk.field(i) for chunk in chunks]) for i in range(kind.num_fields)]
+        return [_Column([own_values(chunk) if pa.types.is_fixed_size_list(kind) else chunk.values for chunk in chunks])]
+
+    @cached_property
+    def _flat(self) -> tuple[Places, int] | None:
+        """Where element 0 of each row's chunk is, and an element's bytes, if elements are nothing but bytes."""
+        if is_text(self._type):
+            return self._parts.places([getattr(c.buffers()[2], "address", 0) for c in self._chunks], 0), 1
+        child = self._children[0]
+        width = fixed_width(child._type)
+        if not width or child._validity is not None:
+            return None
+        return self._parts.places(child._main.bases + child._parts.starts * child._main.strides, 0), width
+
+    def take(self, indices: Array, memory: Memory) -> Any:
+        kind, count, types = self._type, len(indices), pa.types
+        if count and (types.is_string_view(kind) or types.is_binary_view(kind)):
+            return self._children[0].take(indices, memory).cast(kind)
+        if not count or (count <= FEW_ROWS and len(self._chunks) == 1 and memory is FRESH):
+            return self._take_with_pyarrow(indices)
+        if isinstance(kind, pa.BaseExtensionType):
+            return pa.ExtensionArray.from_storage(kind, self._children[0].take(indices, memory))
+        if types.is_dictionary(kind) and self._children:
+            codes = self._children[0].take(indices, memory)
+            return pa.DictionaryArray.from_buffers(kind, count, codes.buffers(), self._chunks[0].dictionary)
+        buffers: list[Any] = []
+        children = None
+        if types.is_boolean(kind):
+            buffers = [_bits(self._main, indices)]
+        elif width := fixed_width(kind):
+            buffers = [_gather(self._main, indices, memory.empty((count, width), _BYTE))]
+        elif types.is_struct(kind):
+            children = [child.take(indices, memory) for child in self._children]
+        elif types.is_fixed_size_list(kind):
+            children = [self._take_fixed_lists(indices, memory)]
+        elif is_text(kind) or is_list(kind):
+            buffers, children = self._take_runs(indices, memory)
+        else:
+            return self._take_with_pyarrow(indices)
+        validity = self._validity and _bits(self._validity, indices)
+        buffers = [None if buffer is None else pa.py_buffer(buffer) for buffer in (validity, *buffers)]
+        return pa.Array.from_buffers(kind, count, buffers, children=children)
+
+    def _take_fixed_lists(self, indices: Array, memory: Memory) -> Any:
+        size = self._type.list_size
+        if self._flat is None:
+            return self._children[0].take((indices[:, None] * size + np.arange(size)).ravel(), memory)
+        origins, width = self._flat
+        places = self._parts.places(origins.bases, size * width)
+        return self._elements(_gather(places, indices, memory.empty((len(indices), size * width), _BYTE)), width)
+
+    def _take_runs(self, indices: Array, memory: Memory) -> tuple[list[Any], list[Any] | None]:
+        offset = offset_type(self._type)
+        bounds = _gather(self._main, indices, np.empty((len(indices), 2), offset))
+        origins, width = self._flat or (self._parts.places(self._children[0]._parts.starts, 0), 1)
+        runs = Runs(bounds, origins.at(indices), width)
+        if runs.total > np.iinfo(offset).max:
+            raise _Overflow
+        offsets = runs.offsets.astype(offset, copy=False)
+        if self._flat is None:
+            return [offsets], [self._children[0].take(runs.indices(), memory)]
+        values = runs.copy(runs.starts, (width,), _BYTE, memory)
+        return ([offsets, values], None) if is_text(self._type) else ([offsets], [self._elements(values, width)])
+
+    def _elements(self, values: Array, width: int) -> Any:
+        return pa.Array.from_buffers(self._children[0]._type, values.nbytes // width, [None, pa.py_buffer(values)])
+
+    def _take_with_pyarrow(self, indices: Array) -> Any:
+        def take(chunk: Any, wanted: Array) -> Any:
+            try:
+                return chunk.take(index_list(wanted))
+            except pa.ArrowNotImplementedError:  # Run-end encoded arrays, and views within other types.
+                return pa.concat_arrays([chunk.slice(i, 1) for i in wanted.tolist()] or [chunk.slice(0, 0)])
+
+        if len(self._chunks) == 1 or not len(indices):
+            return take(self._chunks[0], indices)
+        shares, moved = self._parts.partition(indices)
+        return take(pa.concat_arrays([take(self._chunks[part], local) for part, local in shares]), moved)
+
+
+def _gather(places: Places, indices: Array, out: Array) -> Array:
+    if len(places.bases) == 1:
+        layout.gather_bytes(int(places.bases[0]), int(places.strides[0]), indices, out)
+    else:
+        layout.gather_bytes(0, 1, places.of(indices), out)
+    return out
+
+
+def _bits(places: Places, indices: Array) -> Array:
+    out = np.empty(-(-len(indices) // 8), _BYTE)
+    gather_bits(places.at(indices), out)
+    return out

@@ -1,0 +1,125 @@
+"""Arrow columns of numbers as NumPy arrays, exactly."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from croupier.rows.arrow_types import is_list, is_number, numpy_type, offsets_of, own_values, storage, view_of
+from croupier.rows.ragged import Ragged
+from croupier.runtime.memory import Array
+
+
+class Numbers(NamedTuple):
+    """A type that is a number within some levels of lists."""
+
+    dtype: np.dtype[Any]
+    sizes: tuple[int | None, ...]
+    """The size of each level, or `None` where it varies."""
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        return None if None in self.sizes else tuple(size or 0 for size in self.sizes)
+
+
+def numbers_in(kind: Any) -> Numbers | None:
+    """How a type holds numbers, if it holds nothing else."""
+    if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation and is_number(kind.value_type):
+        return Numbers(numpy_type(kind.value_type), tuple(kind.shape))
+    if isinstance(kind, pa.BaseExtensionType) and kind.storage_type.num_fields:
+        return numbers_in(kind.storage_type)
+    if is_list(kind) or types.is_fixed_size_list(kind):
+        inner = numbers_in(kind.value_type)
+        return inner and Numbers(inner.dtype, (getattr(kind, "list_size", None), *inner.sizes))
+    return Numbers(numpy_type(kind), ()) if is_number(kind) else None
+
+
+def has_nulls(array: Any) -> bool:
+    """Whether any list, at any level, or any number is null."""
+    if isinstance(array, pa.ChunkedArray):
+        return any(map(has_nulls, array.chunks))
+    array = storage(array)
+    return bool(array.null_count or (array.type.num_fields == 1 and has_nulls(array.flatten())))
+
+
+def needs_fill(name: str) -> ValueError:
+    return ValueError(
+        f"Column {name!r} has nulls, which an array or tensor of its type cannot hold. Replace them, as with "
+        f"scan_parquet's fill_null={{{name!r}: 0}}, or leave the column out."
+    )
+
+
+def _bits(buffer: Any, array: Any) -> Array:
+    skip = array.offset % 8
+    packed = np.frombuffer(buffer, np.uint8, (skip + len(array) + 7) // 8, array.offset // 8)
+    return np.unpackbits(packed, bitorder="little")[skip : skip + len(array)].view(bool)
+
+
+def _null_value(dtype: np.dtype[Any], fill: Any, name: str) -> Any:
+    if fill is None and dtype.kind != "f":
+        raise needs_fill(name)
+    return dtype.type(np.nan if fill is None else fill)
+
+
+def _flat(array: Any, fill: Any, name: str) -> Array:
+    dtype = numpy_type(array.type)
+    if not len(array):
+        return np.empty(0, dtype)
+    values = _bits(array.buffers()[1], array) if dtype.kind == "b" else view_of(array, dtype)
+    if not array.null_count:
+        return values
+    return np.where(_bits(array.buffers()[0], array), values, _null_value(dtype, fill, name))
+
+
+def as_dense(array: Any, shape: tuple[int, ...], fill: Any, name: str) -> Array:
+    """A column as an array with rows of `shape`, which may share its memory. A null is `fill`, or else NaN."""
+    array = storage(array)
+    if not array.type.num_fields:
+        return _flat(array, fill, name).reshape(len(array), *shape)
+    if array.null_count:
+        present = as_dense(array.drop_null(), shape, fill, name)
+        dense = np.full((len(array), *shape), _null_value(present.dtype, fill, name))
+        dense[_bits(array.buffers()[0], array)] = present
+        return dense
+    inner = own_values(array)
+    nested = bool(storage(inner).type.num_fields)
+    size = getattr(array.type, "list_size", None)
+    wanted = shape[0] if nested else math.prod(shape)
+    if size is None and len(array):
+        lengths = np.diff(offsets_of(array))
+        size = int(lengths[np.argmax(lengths != wanted)])
+    if len(array) and size != wanted:
+        raise ValueError(
+            f"Column {name!r} is to have rows of shape {shape}, but has a list of {size} values where {wanted} belong. "
+            "Correct its entry in shapes, or leave that out."
+        )
+    return as_dense(inner, shape[1:] if nested else (), fill, name).reshape(len(array), *shape)
+
+
+def as_ragged(array: Any, shape: tuple[int, ...], fill: Any, name: str) -> Ragged:
+    """A column of lists whose elements have `shape`. With a `fill`, a null list is empty."""
+    array = storage(array)
+    lengths = np.diff(offsets_of(array))
+    if array.null_count:
+        if fill is None:
+            raise needs_fill(name)
+        lengths *= _bits(array.buffers()[0], array)
+    offsets = np.zeros(len(array) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return Ragged(as_dense(array.flatten(), shape, fill, name), offsets)
+
+
+def as_numbers(array: Any, name: str, fill: Any = None) -> Any:
+    """A column as an array or a `Ragged` where its type allows, and else as it is."""
+    if isinstance(array, pa.ChunkedArray):
+        if numbers_in(array.type) is None:
+            return array.chunk(0) if array.num_chunks == 1 else array
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    numbers = numbers_in(array.type)
+    if numbers is not None and numbers.shape is not None:
+        return as_dense(array, numbers.shape, fill, name)
+    if numbers is not None and (inner := Numbers(numbers.dtype, numbers.sizes[1:]).shape) is not None:
+        return as_ragged(array, inner, fill, name)
+    return array

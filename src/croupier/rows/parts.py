@@ -1,0 +1,60 @@
+"""Data that comes in consecutive parts: which part has a row, and at what address."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from croupier.kernels.cpu import addresses as kernels
+from croupier.order.span import Indices, index_array
+from croupier.runtime.memory import Array
+
+_GUIDES_PER_PART = 64
+
+
+class Parts:
+    def __init__(self, lengths: Sequence[int]) -> None:
+        self.ends = np.cumsum(lengths, dtype=np.int64)
+        self.starts = self.ends - np.array(lengths, np.int64)
+        self.length = int(self.ends[-1])
+        shift = (self.length // (len(lengths) * _GUIDES_PER_PART)).bit_length()
+        guide = self.ends.searchsorted(np.arange((self.length >> shift) + 1, dtype=np.int64) << shift, "right")
+        self.search = self.ends, guide, shift
+
+    def places(self, firsts: Sequence[int] | Array, strides: Sequence[int] | int) -> "Places":
+        """Where rows are, given the place of each part's first row, and the distance between its rows."""
+        steps = np.zeros(len(self.ends), np.int64) + strides
+        return Places(self, np.array(firsts, np.int64) - self.starts * steps, steps)
+
+    def partition(self, indices: Indices) -> tuple[Iterator[tuple[int, Array]], Array]:
+        """Each part that has some of `indices`, with their indices in it; and where each index went in that order."""
+        bounds = np.zeros(len(self.ends) + 2, np.int64)
+        local, moved = np.empty(len(indices), np.int64), np.empty(len(indices), np.int64)
+        kernels.partition(*self.search, index_array(indices), bounds, local, moved)
+        used = np.flatnonzero(bounds[1:-1] > bounds[:-2]).tolist()
+        return ((part, local[bounds[part] : bounds[part + 1]]) for part in used), moved
+
+
+class Places(NamedTuple):
+    """A function from rows to addresses, linear within each part."""
+
+    parts: Parts
+    bases: Array
+    strides: Array
+
+    def at(self, indices: Array) -> Array:
+        out = np.empty(len(indices), np.int64)
+        kernels.place(*self.parts.search, self.bases, self.strides, indices, out)
+        return out
+
+    def of(self, indices: Indices) -> "_Lazy":
+        """`at`, evaluated a slice at a time."""
+        return _Lazy(self, indices)
+
+
+class _Lazy:
+    def __init__(self, places: Places, indices: Indices) -> None:
+        self._places, self._indices = places, indices
+
+    def __getitem__(self, part: slice) -> Array:
+        return self._places.at(self._indices[part])

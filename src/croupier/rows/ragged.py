@@ -1,0 +1,63 @@
+"""Rows of varying length, as flat values and offsets."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from croupier.order.span import Indices
+from croupier.rows.arrays import ArrayRows
+from croupier.rows.base import Rows, join, rows_of
+from croupier.rows.runs import Runs, bounds_of
+from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.optional import is_tensor
+
+
+class Ragged(NamedTuple):
+    """Rows of varying length: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    In a batch, `offsets` is int64, starts at 0 and ends at `len(values)`, as `EmbeddingBag(include_last_offset=True)`
+    and `torch.nested.nested_tensor_from_jagged` expect.
+    """
+
+    values: Any
+    offsets: Any
+
+
+class RaggedRows(Rows):
+    def __init__(self, data: Ragged) -> None:
+        self.data = data
+        self._values = rows_of(data.values)
+        self._offsets: Array = np.asarray(data.offsets.cpu() if is_tensor(data.offsets) else data.offsets)
+        offsets = self._offsets
+        if offsets.ndim != 1 or offsets.dtype.kind not in "iu" or not len(offsets):
+            raise TypeError(f"Ragged offsets must be integers, one more than the rows, but got {data.offsets!r:.80}.")
+        if offsets[0] < 0 or offsets[-1] > self._values.length or (offsets[1:] < offsets[:-1]).any():
+            raise ValueError(f"Ragged offsets must rise, and stay within the {self._values.length} values.")
+        self._offsets = offsets.astype(np.int64, copy=False)
+        self.length, self.bulk = len(offsets) - 1, self._values.bulk
+        self.row_bytes = 8 + self._values.size() // (self.length or 1)
+
+    def _with(self, values: Any, offsets: Array) -> Ragged:
+        if is_tensor(self.data.offsets):
+            return Ragged(values, sys.modules["torch"].from_numpy(offsets).to(self.data.offsets.device))
+        return Ragged(values, offsets)
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        runs = Runs(ArrayRows(bounds_of(self._offsets)).take(indices))
+        return self._with(self._values.take(runs.indices(), memory), runs.offsets)
+
+    def row(self, index: int) -> Any:
+        return self._values.part(*self._offsets[index : index + 2].tolist())
+
+    def part(self, start: int, stop: int) -> Any:
+        offsets = self._offsets[start : stop + 1]
+        return self._with(self._values.part(int(offsets[0]), int(offsets[-1])), offsets - offsets[0])
+
+    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+        rows = [RaggedRows(part) for part in parts]
+        offsets = np.cumsum(np.concatenate([[0], *(np.diff(part._offsets) for part in rows)]), dtype=np.int64)
+        return self._with(join([part.part(0, part.length).values for part in rows], memory), offsets)
+
+    def form(self) -> str:
+        return f"Ragged of {self._values.form()}"

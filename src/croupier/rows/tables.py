@@ -1,0 +1,72 @@
+"""Arrow tables and record batches."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from croupier.order.span import Indices, index_array
+from croupier.rows.arrow import FEW_ROWS, ArrowRows
+from croupier.rows.arrow_types import index_list
+from croupier.rows.base import Rows
+from croupier.rows.layout import each_column
+from croupier.runtime.memory import FRESH, Memory
+
+
+class TableRows(Rows):
+    bulk = True
+
+    def __init__(self, data: Any) -> None:
+        self.data, self.length, self.leaves = data, data.num_rows, data.num_columns
+
+    @cached_property
+    def _columns(self) -> list[ArrowRows]:
+        return [ArrowRows(column) for column in self.data.columns]
+
+    @cached_property
+    def row_bytes(self) -> int:  # type: ignore[override]
+        return sum(column.row_bytes for column in self._columns)
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        data, indices = self.data, index_array(indices)
+        if not self.leaves:
+            return type(data).from_arrays([pa.nulls(len(indices))], [""], metadata=data.schema.metadata).select([])
+        if self.length <= FEW_ROWS >= len(indices):
+            try:
+                return data.take(index_list(indices))
+            except pa.ArrowNotImplementedError:
+                pass
+        columns = each_column(lambda column: column.take(indices, memory), self._columns, len(indices))
+        return type(data).from_arrays(columns, schema=data.schema)
+
+    def row(self, index: int) -> Any:
+        return self.data.slice(index, 1).to_pylist()[0]
+
+    def each(self) -> Iterable[Any]:
+        return self.data.to_pylist()
+
+    def part(self, start: int, stop: int) -> Any:
+        return self.data.slice(start, stop - start)
+
+    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+        if isinstance(self.data, pa.Table):
+            return pa.concat_tables(parts)
+        return pa.concat_batches(parts)
+
+    def chain(self, parts: list[Rows]) -> Rows | None:
+        tables = all(type(part) is TableRows and isinstance(part.data, pa.Table) for part in parts)
+        return TableRows(pa.concat_tables([part.data for part in parts])) if tables else None
+
+    def numeric(self, name: str) -> Any:
+        names = self.data.schema.names
+        if len(set(names)) < len(names):
+            raise ValueError(f"Column {max(names, key=names.count)!r} occurs twice, so a dict would lose one. Rename it.")
+        return {name: column.numeric(name) for name, column in zip(names, self._columns, strict=True)}
+
+    def size(self) -> int:
+        return sum(column.size() for column in self._columns)
+
+    def form(self) -> str:
+        fields = (f"{field.name!r}: {field.type}{'' if field.nullable else ' not null'}" for field in self.data.schema)
+        return f"Arrow {type(self.data).__name__} with columns {', '.join(fields)}"

@@ -1,0 +1,1 @@
+"""Files as blocks of rows. This layer knows no order."""

@@ -1,0 +1,112 @@
+"""Decoding blocks of rows on all threads, within a budget."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from croupier.order.windows import COLUMN_READER_BYTES, Block, reader_allowance
+from croupier.runtime.threads import parallel_map, threads_at_hand
+from croupier.sources.parquet import ParquetFiles
+from croupier.sources.reader import GroupReader, OpenFile
+from croupier.sources.survey import Filter, Group, constant_width
+
+Sink = Callable[[int, int, Any], None]
+"""Takes the number of a block, a row's offset within it, and a batch of some of the columns from that row on."""
+
+_LEAST_IN_FLIGHT = 8 << 20
+_BATCH_BYTES = 1 << 20  # A batch of this size is still in the cache when its sink gets it.
+_LEAST_COLUMN_BYTES = 1 << 16  # But with many columns, each needs enough bytes to be worth its Python calls.
+
+
+class BlockReader:
+    """Reads one epoch's blocks. A row group whose next slice is yet to come stays open, as far as memory allows."""
+
+    def __init__(self, files: ParquetFiles, schema: Any, groups: Sequence[Group], where: Filter | None, memory: int) -> None:
+        self._files, self._schema, self._groups, self._where = files, schema, groups, where
+        self._widths = [constant_width(field.type) for field in schema]
+        self._in_flight = max(memory // 5, _LEAST_IN_FLIGHT)
+        self._allowance = reader_allowance(memory)
+        self._open: dict[tuple[int, int], GroupReader] = {}
+        self._plans: dict[Any, list[tuple[Any, int, int]]] = {}
+        self._threads = max(1, min(threads_at_hand(), self._in_flight // COLUMN_READER_BYTES))
+        self.cancelled = False
+
+    def _bundles(self, group: Group) -> list[tuple[Any, int, int]]:
+        """A group's columns in bundles that are read together: each one's schema, batch rows and bytes held."""
+        stored = self._files.parts[group.file].group_rows[group.index]
+        key = stored, group.rows, group.sizes
+        if key in self._plans:
+            return self._plans[key]
+        varying = iter(group.sizes)
+        widths = [next(varying) // group.rows + 1 if width is None else width for width in self._widths]
+        most = self._in_flight // self._threads
+        runs: list[list[int]] = []
+        held = [min(COLUMN_READER_BYTES, 3 * width * stored) + _LEAST_COLUMN_BYTES for width in widths]
+        used = most
+        for column, cost in enumerate(held):
+            if (used := used + cost) > most:
+                runs.append([])
+                used = cost
+            runs[-1].append(column)
+        plan = []
+        for run in runs:
+            rows = max(_BATCH_BYTES, len(run) * _LEAST_COLUMN_BYTES) // max(1, sum(widths[column] for column in run))
+            plan.append((pa.schema([self._schema.field(c) for c in run]), max(1, rows), sum(held[c] for c in run)))
+        if not group.sizes and self._where is None:
+            self._plans[key] = plan
+        return plan
+
+    def read(self, blocks: Sequence[Block], sink: Sink) -> None:
+        """Pass every column of `blocks` to `sink`, from several threads. A column's batches come in order."""
+        plans = [self._bundles(self._groups[block.group]) for block in blocks]
+        kept = self._choose_kept(blocks, plans)
+        shares = -(-4 * self._threads // max(1, len(blocks))) if self._threads > 1 else 1
+        jobs = [(b, share) for share in range(shares) for b, plan in enumerate(plans) if share < len(plan)]
+        pending = iter(jobs)
+
+        def work(_: int) -> None:
+            for b, share in pending:
+                self._read_bundles(b, blocks[b], list(enumerate(plans[b]))[share::shares], kept, sink)
+
+        parallel_map(work, min(self._threads, len(jobs)))
+
+    def _choose_kept(self, blocks: Sequence[Block], plans: list[list[tuple[Any, int, int]]]) -> set[tuple[int, int]]:
+        """The bundles that stay open after these blocks. The others will be decoded from the top again."""
+        wanted = {block.group for block in blocks}
+        self._open = {key: entry for key, entry in self._open.items() if key[0] in wanted}
+        going_on = [
+            ((block.group, number), held)
+            for block, plan in zip(blocks, plans, strict=True)
+            if block.stop < self._groups[block.group].rows
+            for number, (_, _, held) in enumerate(plan)
+        ]
+        kept, room = set(), self._allowance
+        for key, held in sorted(going_on, key=lambda entry: entry[0] not in self._open):
+            if held <= room:
+                kept.add(key)
+                room -= held
+        return kept
+
+    def _read_bundles(self, number: int, block: Block, bundles: list[Any], kept: set[tuple[int, int]], sink: Sink) -> None:
+        group = self._groups[block.group]
+        part = self._files.parts[group.file]
+        small = part.size // len(part.group_rows) <= self._in_flight and block.stop - block.start == group.rows
+        shared = OpenFile(self._files, group.file, small)
+        mask = None
+        for index, (schema, batch_rows, _) in bundles:
+            key = block.group, index
+            reader = self._open.pop(key, None)
+            if reader is None:
+                if mask is None and self._where and group.rows < part.group_rows[group.index]:
+                    mask = self._where.mask(shared, group.index)
+                file = OpenFile(self._files, group.file, False) if key in kept else shared
+                reader = GroupReader(file, group.index, schema, batch_rows, mask)
+            offset = 0
+            for batch in reader.read(block.start, block.stop):
+                if self.cancelled:
+                    return
+                sink(number, offset, batch)
+                offset += len(batch)
+            if key in kept:
+                self._open[key] = reader

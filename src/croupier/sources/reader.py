@@ -1,0 +1,127 @@
+"""The Parquet reader: some columns of one row group, as a stream of small batches in the set's schema."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from croupier.rows.arrow_types import index_list, view_of
+from croupier.rows.base import rows_of
+from croupier.runtime.memory import Array
+from croupier.sources.parquet import ParquetFiles, persistently
+
+_REMOTE_READ_BYTES = 1 << 20
+_LOCAL_READ_BYTES = 1 << 16
+
+
+class OpenFile:
+    """A file that is opened when it is first read. It serves one thread at a time."""
+
+    def __init__(self, files: ParquetFiles, index: int, whole_chunks: bool) -> None:
+        """With `whole_chunks`, a column of a row group is fetched in one request, and not page by page."""
+        self.files, self.index, self.part = files, index, files.parts[index]
+        self._whole_chunks = whole_chunks
+        self._file: Any = None
+
+    def batches(self, group: int, names: list[str], rows: int) -> Iterator[Any]:
+        if self._file is None:
+            stream = self.files.system.open_input_file(self.part.path)
+            if stream.size() != self.part.size:
+                raise ValueError(f"{self.part.path!r} has changed since it was scanned. Scan the files again.")
+            paged = _REMOTE_READ_BYTES if self.files.remote else _LOCAL_READ_BYTES
+            self._file = pq.ParquetFile(
+                stream,
+                metadata=self.part.footer,
+                buffer_size=0 if self._whole_chunks else paged,
+                pre_buffer=self._whole_chunks and self.files.remote,
+                page_checksum_verification=True,
+            )
+        leaves = self.files.layouts[self.part.layout][1]
+        columns = [leaf for name in names for leaf in leaves[name]]
+        return self._file.reader.iter_batches(rows, [group], columns, use_threads=False)
+
+    def close(self) -> None:
+        self._file = None
+
+
+class GroupReader:
+    """Reads forwards through a row group. PyArrow cannot seek, so rows that are skipped are decoded all the same."""
+
+    def __init__(self, file: OpenFile, group: int, schema: Any, batch_rows: int, kept: Array | None = None) -> None:
+        """`kept` has one bit for each row, and only rows whose bit is set exist."""
+        self._file, self._group, self._schema, self._batch_rows, self._kept = file, group, schema, batch_rows, kept
+        self._total = file.part.group_rows[group]
+        self._stored = [name for name in schema.names if name not in file.files.partitions]
+        self._stream: Iterator[Any] | None = None
+        self._streamed = self._decoded = 0  # Rows that the stream has given, and rows that have been used.
+        self._held: Any = None
+        self._position = 0
+
+    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+        """The rows from `start` to `stop`, neither of which may lie behind those already read."""
+        while self._position < stop if stop is not None else self._decoded < self._total:
+            batch, self._held = self._held, None
+            if batch is None:
+                batch = persistently(self._decode, self._file.part.path)
+            first = self._position
+            if stop is not None and first + len(batch) > stop:
+                batch, self._held = batch.slice(0, stop - first), batch.slice(stop - first)
+            self._position += len(batch)
+            if self._position > start:
+                yield batch.slice(start - first) if first < start else batch
+
+    def _decode(self) -> Any:
+        batch = self._conform(self._next_stored())
+        first, self._decoded = self._decoded, self._decoded + len(batch)
+        if self._decoded == self._total:
+            self._stream = None
+        if self._kept is None:
+            return batch
+        bits = np.unpackbits(self._kept[first // 8 : self._decoded // 8 + 1])[first % 8 :][: len(batch)]
+        return batch if bits.all() else rows_of(batch).take(np.flatnonzero(bits))
+
+    def _next_stored(self) -> Any:
+        if not self._stored:
+            return pa.record_batch([pa.nulls(min(self._batch_rows, self._total - self._decoded))], [""])
+        try:
+            if self._stream is None:
+                self._stream, self._streamed = self._file.batches(self._group, self._stored, self._batch_rows), 0
+            for batch in self._stream:
+                self._streamed += len(batch)
+                if self._streamed > self._decoded:  # After a failure the stream starts again from the top.
+                    return batch.slice(len(batch) - (self._streamed - self._decoded))
+        except OSError:
+            self._stream = None
+            self._file.close()
+            raise
+        raise pa.ArrowInvalid(f"row group {self._group} ends after {self._streamed} of its {self._total} rows")
+
+    def _conform(self, batch: Any) -> Any:
+        if batch.schema.equals(self._schema):
+            return batch
+        constants = self._file.files.partitions
+        columns = [
+            pa.repeat(constants[field.name][self._file.index], len(batch))
+            if field.name in constants
+            else batch.column(field.name).cast(field.type)
+            for field in self._schema
+        ]
+        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
+
+
+def passing(file: OpenFile, group: int, schema: Any, expression: Any, batch_rows: int) -> Array:
+    """One bit for each row of a group, set where `expression`, which needs the columns of `schema`, is true."""
+    number = "#" * (1 + max(map(len, schema.names), default=0))  # No column has this name.
+    bits, done = np.zeros(-(-file.part.group_rows[group] // 8), np.uint8), 0
+    for batch in GroupReader(file, group, schema, batch_rows).read():
+        numbers = index_list(np.arange(done % 8, done % 8 + len(batch), dtype=np.int64))
+        table = pa.table([*batch.columns[: len(schema)], numbers], [*schema.names, number])
+        mask = np.zeros(done % 8 + len(batch), bool)
+        for chunk in table.filter(expression).column(number).chunks:
+            mask[view_of(chunk, np.dtype(np.int64))] = True
+        packed = np.packbits(mask)
+        bits[done // 8 : done // 8 + len(packed)] |= packed
+        done += len(batch)
+    return bits

@@ -1,0 +1,168 @@
+"""The first scan: each row group's rows and decoded size, and which columns have nulls.
+
+The footers say most of it. Only the columns that they leave in doubt are decoded.
+"""
+
+import re
+from collections.abc import Collection
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from croupier.order.seeds import fingerprint
+from croupier.rows.arrow_types import decoded_bytes, fixed_width, is_number
+from croupier.rows.numeric import has_nulls
+from croupier.runtime.memory import Array
+from croupier.runtime.threads import parallel_map
+from croupier.sources.parquet import ParquetFiles, persistently
+from croupier.sources.reader import GroupReader, OpenFile, passing
+
+_PLAIN_ENCODINGS = {"PLAIN", "RLE", "BIT_PACKED", "DELTA_LENGTH_BYTE_ARRAY"}
+_PHYSICAL_BYTES = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
+_BATCH_BYTES = 1 << 20
+_PROBE_ROWS = 16
+_MOST_BATCH_ROWS = 1 << 14
+
+
+class Group(NamedTuple):
+    """A row group that has rows to deal."""
+
+    file: int
+    index: int
+    rows: int
+    """Those that pass the filter."""
+    sizes: tuple[int, ...]
+    """The decoded bytes of each column whose width varies, for those rows."""
+    passed: str
+    """With a filter, a fingerprint of which rows those are."""
+
+
+class Survey(NamedTuple):
+    groups: list[Group]
+    nullable: frozenset[str]
+
+
+class Filter(NamedTuple):
+    expression: Any
+    schema: Any
+    """The columns that it may need."""
+
+    def mask(self, file: OpenFile, group: int) -> Array:
+        return passing(file, group, self.schema, self.expression, _MOST_BATCH_ROWS)
+
+
+def constant_width(kind: Any) -> int | None:
+    """The decoded bytes of each value, if all have the same."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return constant_width(kind.storage_type)
+    if types.is_fixed_size_list(kind):
+        inner = constant_width(kind.value_type)
+        return None if inner is None else inner * kind.list_size
+    return 1 if types.is_boolean(kind) or types.is_null(kind) else fixed_width(kind) or None
+
+
+def survey(files: ParquetFiles, schema: Any, null_checks: Collection[str], where: Filter | None) -> Survey:
+    """Measure the columns of `schema`, and find out which of `null_checks` have nulls."""
+    varying = [field.name for field in schema if constant_width(field.type) is None]
+    nullable = {name for name in null_checks if name in files.partitions and not where and files.partitions[name].null_count}
+
+    def measure(job: tuple[int, int]) -> Group:
+        index, group = job
+        part = files.parts[index]
+        file, rows = OpenFile(files, index, False), part.group_rows[group]
+        kept = where.mask(file, group) if where else None
+        count = rows if kept is None else int(np.bitwise_count(kept).sum())
+        passed = "" if kept is None else fingerprint(files.relative(part), group, kept)
+        if not count or not (varying or len(nullable) < len(null_checks)):
+            return Group(index, group, count, (0,) * len(varying), passed)
+        facts = _Footer(files, index, files.footer(part), group)
+        sizes = {name: facts.size(name) if count == rows else None for name in varying}
+        for name in null_checks:
+            if name not in nullable:
+                found = facts.has_nulls(name)
+                if found and count == rows:
+                    nullable.add(name)
+                elif found is not False and any(has_nulls(column) for column in _decoded(file, group, schema, name, kept)):
+                    nullable.add(name)
+        for name, size in sizes.items():
+            if size is None:
+                sizes[name] = sum(map(decoded_bytes, _decoded(file, group, schema, name, kept)))
+        return Group(index, group, count, tuple(size or 0 for size in sizes.values()), passed)
+
+    candidates = files.each(partial(_candidates, files, where), range(len(files.parts)))
+    jobs = [(i, group) for i, groups in enumerate(candidates) for group in groups]
+    if files.remote or not (varying or where):
+        measured = files.each(measure, jobs)
+    else:
+        measured = parallel_map(lambda i: measure(jobs[i]), len(jobs))
+    return Survey([group for group in measured if group.rows], frozenset(nullable))
+
+
+def _decoded(file: OpenFile, group: int, schema: Any, name: str, kept: Array | None) -> Any:
+    """One column of a group, in pieces of a bounded size. A few rows are decoded first, to see how large they are."""
+    own = pa.schema([schema.field(name)])
+    size = constant_width(own.types[0])
+    if size is None:
+        probe = next(GroupReader(file, group, own, _PROBE_ROWS).read())
+        size = decoded_bytes(probe.column(0)) // len(probe)
+    rows = max(1, min(_MOST_BATCH_ROWS, _BATCH_BYTES // max(1, size)))
+    return (batch.column(0) for batch in GroupReader(file, group, own, rows, kept).read())
+
+
+class _Footer:
+    """What a footer settles about a row group. `None` means that only decoding can tell."""
+
+    def __init__(self, files: ParquetFiles, index: int, footer: Any, group: int) -> None:
+        self._files, self._index, self._footer, self._group = files, index, footer, footer.row_group(group)
+        self._schema, self._leaves = files.layouts[files.parts[index].layout]
+
+    def size(self, name: str) -> int | None:
+        rows = self._group.num_rows
+        if name in self._files.partitions:
+            return rows * decoded_bytes(self._files.partitions[name].slice(self._index, 1))
+        total = 0
+        for leaf in self._leaves[name]:
+            chunk, column = self._group.column(leaf), self._footer.schema.column(leaf)
+            total += 8 * rows * column.max_repetition_level
+            if chunk.physical_type != "BYTE_ARRAY":
+                total += chunk.num_values * _PHYSICAL_BYTES.get(chunk.physical_type, max(16, column.length))
+            elif _PLAIN_ENCODINGS.issuperset(chunk.encodings):
+                total += chunk.num_values * 8 + chunk.total_uncompressed_size
+            else:
+                return None
+        return total
+
+    def has_nulls(self, name: str) -> bool | None:
+        if name in self._files.partitions:
+            return not self._files.partitions[name][self._index].is_valid
+        leaf = self._leaves[name][0]
+        statistics = self._group.column(leaf).statistics
+        if statistics is not None and statistics.has_null_count:
+            if not statistics.null_count:
+                return False
+            return True if is_number(self._schema.field(name).type) else None  # An empty list counts there too.
+        return None if self._footer.schema.column(leaf).max_definition_level else False
+
+
+def _candidates(files: ParquetFiles, where: Filter | None, index: int) -> list[int]:
+    """The row groups of a file that have rows, less those that the statistics rule out."""
+    part = files.parts[index]
+    groups = [group for group, rows in enumerate(part.group_rows) if rows]
+    if where is None or not groups or _nan_may_pass(where):
+        return groups
+    import pyarrow.dataset as ds
+
+    known = ds.scalar(True)
+    for name, values in files.partitions.items():
+        known &= ds.field(name) == values[index] if values[index].is_valid else ds.field(name).is_null()
+    fragment = ds.ParquetFileFormat().make_fragment(part.path, files.system, known)
+    left = persistently(lambda: {group.id for group in fragment.subset(where.expression, where.schema).row_groups}, part.path)
+    return [group for group in groups if group in left]
+
+
+def _nan_may_pass(where: Filter) -> bool:
+    """Statistics leave NaN out, so they cannot rule out a group for a filter that NaN may pass."""
+    return any(map(types.is_floating, where.schema.types)) and bool(re.search("invert|!=|nan|is_in", str(where.expression)))

@@ -1,0 +1,166 @@
+"""Dealing Parquet that is larger than memory."""
+
+import itertools
+import pickle
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from helpers import check_resume_from_every_step, deal, flat, run_python
+from parquet_helpers import as_lists, numbered, write
+
+from croupier import Loader, permutation, scan_parquet
+from croupier.order.windows import WindowRule
+from croupier.sources import reader
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The (file, row group) of each time that one is decoded from its top."""
+    seen, batches = [], reader.OpenFile.batches
+    monkeypatch.setattr(reader.OpenFile, "batches", lambda f, g, *a: seen.append((f.index, g)) or batches(f, g, *a))
+    return seen
+
+
+@pytest.mark.parametrize("workers", [None, 0])
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(("group", "memory"), [(50, 10**6), (10, 9000), (400, 4000), (130, 12_000), (7, 120)])
+def test_every_row_once_with_its_own_values(tmp_path, group, memory, shuffle, workers):
+    scan = scan_parquet(numbered(tmp_path, group=group), filter=pc.field("text") != "row 77")
+    loader = Loader(scan, 64, shuffle=shuffle, seed=0, memory=memory, num_workers=workers)
+    wanted, epochs = [i for i in range(1200) if i != 77], []
+    for _ in range(2):
+        batches = list(loader)
+        assert [len(batch["id"]) for batch in batches] == [64] * 18 + [47]
+        got = as_lists(batches)
+        assert sorted(got["id"]) == wanted
+        assert (got["x"], got["text"]) == ([i / 2 for i in got["id"]], [f"row {i}" for i in got["id"]])
+        epochs.append(got["id"])
+    assert (epochs[0] == epochs[1] == wanted) != shuffle
+
+
+@pytest.mark.parametrize("options", [{}, {"drop_last": True}, {"shuffle": False}, {"memory": 3000}])
+def test_resume_from_every_step(tmp_path, options):
+    def transform(batch, rng):
+        return batch["id"] + rng.random()
+
+    scan = scan_parquet(numbered(tmp_path, rows=200, group=25))
+    options = {"shuffle": True, "seed": 3, "memory": 9000, "transform": transform} | options
+    check_resume_from_every_step(lambda: Loader(scan, 70, **options))
+
+
+def test_data_that_fits_is_decoded_once_and_fully_shuffled(tmp_path, opened):
+    loader = Loader(scan_parquet(numbered(tmp_path), columns=["id"]), 100, shuffle=True, seed=0)
+    for epoch in range(3):
+        assert flat(deal(loader)) == permutation(1200, seed=(0, epoch)).tolist()
+    assert len(opened) == 24
+    assert deal(pickle.loads(pickle.dumps(loader))) == deal(loader)
+
+
+def test_a_large_group_is_decoded_once_beside_others(tmp_path, opened):
+    scan = scan_parquet(numbered(tmp_path, files=6, rows=5000, group=5000), columns=["id"])
+    batches = deal(Loader(scan, 100, shuffle=True, seed=0, memory=4000))
+    assert len(opened) == 6
+    assert {row // 5000 for row in batches[0]} == set(range(6))
+
+
+def test_groups_that_cannot_stay_open_are_read_again(tmp_path, monkeypatch):
+    scan = scan_parquet(numbered(tmp_path, group=400))
+    wanted = as_lists(Loader(scan, 64, shuffle=True, seed=0, memory=4000))
+    monkeypatch.setattr("croupier.sources.blocks.reader_allowance", lambda memory: 0)
+    monkeypatch.setattr("croupier.sources.blocks._LEAST_IN_FLIGHT", 1)
+    assert as_lists(Loader(scan, 64, shuffle=True, seed=0, memory=4000)) == wanted
+
+
+def test_a_resume_or_a_rank_decodes_only_its_own_windows(tmp_path, opened):
+    def make(**options):
+        return Loader(scan_parquet(tmp_path, columns=["id"]), 50, shuffle=True, seed=0, memory=1600, **options)
+
+    numbered(tmp_path, group=10)  # 12 windows of 10 groups.
+    loader = make(num_workers=0)
+    list(itertools.islice(loader, 19))
+    resumed = make()
+    resumed.load_state_dict(loader.state_dict())
+    for each in (resumed, make(rank=2, world_size=4)):
+        opened.clear()
+        needed = {divmod(row // 10, 40) for row in flat(deal(each))}
+        assert needed <= set(opened)
+        assert len(opened) == 30
+
+
+def test_the_window_rule_keeps_its_promises():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        rows = (rng.random(rng.integers(1, 200)) ** rng.integers(0, 9) * 5000).astype(int) + 1
+        widths = rng.integers(1, 9, len(rows))
+        rule = WindowRule(rows, rows * widths, 3, int(rng.choice([3000, 30_000, 300_000])))
+        for seed in (None, (1, 2)):
+            done = [0] * len(rows)
+            for window in rule.windows(seed):
+                assert sum((stop - start) * widths[group] for group, start, stop in window) <= rule.capacity + 8 * len(window)
+                for group, start, stop in window:
+                    assert done[group] == start < stop
+                    done[group] = stop
+            assert done == rows.tolist()
+
+
+def test_pinned_windows(tmp_path):
+    """Users' saved states stand for these. They must never change."""
+    rule = WindowRule([10] * 8 + [500, 70], [100] * 8 + [900, 700], 1, 1500)
+    assert rule.windows((0, 1))[:2] == [[(2, 0, 10), (8, 0, 83), (9, 0, 11)], [(4, 0, 10), (6, 0, 10), (8, 83, 166), (9, 11, 23)]]
+    loader = Loader(scan_parquet(numbered(tmp_path)), 6, shuffle=True, seed=0, memory=9000)
+    assert (deal(loader)[::199], loader.state_dict()["order"]["decoded sizes"]) == ([[938, 776, 795, 350, 360, 351], [177, 171, 175, 161, 727, 159]], '7543eb4ed9aed0498ebf27de')
+
+
+def test_sorted_labels_are_mixed_nearly_as_by_a_full_shuffle(tmp_path):
+    labels = np.arange(128_000) // 12_800
+    path = write(tmp_path / "a.parquet", {"label": labels}, row_group_size=200)
+
+    def distance(memory):
+        batches = Loader(scan_parquet(path), 512, shuffle=True, seed=0, memory=memory, drop_last=True)
+        return np.mean([np.abs(np.bincount(b["label"], minlength=10) / 512 - 0.1).sum() / 2 for b in batches])
+
+    for blocks in (60, 65, 73):
+        assert distance(2 * blocks * 200 * 8) < 1.25 * distance("1GiB")
+
+
+def test_what_is_kept_is_only_its_own_column(tmp_path):
+    path = write(tmp_path / "a.parquet", {str(i): np.arange(50_000) for i in range(20)})
+    batches = list(Loader(scan_parquet(path), 1000, shuffle=True, memory=2**21))
+    assert all(np.array_equal(batch["0"], batch["19"]) and not np.may_share_memory(batch["0"].base, batch["1"]) for batch in batches)
+
+
+PEAK = """
+    import croupier
+    def peak():
+        return int(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]) * 1024
+    def run(path, memory):
+        return sum(len(b["id"]) for b in croupier.Loader(croupier.scan_parquet(path), 512, shuffle=True, memory=memory))
+    run({tiny!r}, 3_000_000)
+    before = peak()
+    print(run({path!r}, {memory}), peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("kind", ["one huge group", "dictionary text"])
+def test_memory_stays_within_the_budget(tmp_path, kind):
+    def table(rows):
+        ids = np.arange(rows)
+        if kind == "one huge group":
+            return pa.table({"id": ids, "a": ids * 0.5, "b": -ids, "c": ids % 7})
+        words = pa.array([str(i) * 1000 for i in range(10)])
+        return pa.table({"id": ids, "text": pa.DictionaryArray.from_arrays(ids % 10, words)})
+
+    memory = 48 << 20
+    rows = 10 * memory // (32 if kind == "one huge group" else 1000)
+    for name, count in (("tiny", rows // 100), ("all", rows)):
+        pq.write_table(table(count), tmp_path / name, row_group_size=rows, store_schema=False)
+    code = PEAK.format(tiny=str(tmp_path / "tiny"), path=str(tmp_path / "all"), memory=memory)
+    run_python(code.replace(str(tmp_path / "all"), str(tmp_path / "tiny")))  # Compiling would raise the first peak.
+    count, grown = map(int, run_python(code).split())
+    assert count == rows
+    assert grown < 1.5 * memory
