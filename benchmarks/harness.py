@@ -12,6 +12,7 @@ BENCHMARKS: dict[str, Callable[[], Iterable[Any]]] = {}
 TURN_SECONDS = 0.03  # A short call is repeated until a turn lasts this long.
 CASE_SECONDS = 2.0  # Turns go on for about this long...
 LEAST_TURNS, MOST_TURNS = 3, 15  # ...within these bounds.
+ONCE_SECONDS = 8.0
 REST_SECONDS = 0.02  # OpenMP threads spin after their work, which would slow whoever is next.
 
 
@@ -44,7 +45,16 @@ class Figure:
     target: str = ""
 
 
-def clock(call: Callable[[], Any], repeats: int = 1) -> float:
+@dataclass
+class Timed:
+    """A peer in another process, which returns its own seconds so that its start-up does not count."""
+
+    seconds: Callable[[], float]
+
+
+def clock(call: Callable[[], Any] | Timed, repeats: int = 1) -> float:
+    if isinstance(call, Timed):
+        return call.seconds()
     started = time.perf_counter()
     for _ in range(repeats):
         call()
@@ -57,7 +67,9 @@ def in_turns(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
     warm = {name: first[name] if first[name] > 0.5 else clock(call) for name, call in calls.items()}
     repeats = {name: max(1, int(TURN_SECONDS / seconds)) for name, seconds in warm.items()}
     turn = sum(warm[name] * repeats[name] + REST_SECONDS for name in calls)
-    times: dict[str, list[float]] = {name: [] for name in calls}
+    # A call that takes this long is not run again: it is already warm for nearly all of its first run.
+    times = {name: [first[name]] if first[name] > ONCE_SECONDS else [] for name in calls}
+    calls = {name: call for name, call in calls.items() if not times[name]}
     gc.collect()
     for _ in range(max(LEAST_TURNS, min(MOST_TURNS, int(CASE_SECONDS / turn)))):
         for name, call in calls.items():

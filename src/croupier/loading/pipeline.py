@@ -23,7 +23,7 @@ _SLAB_BYTES = 1 << 22
 _SLAB_ROWS = 1 << 16
 _LEAF_BYTES = 1 << 16  # With many columns, a slab grows until each column's gather is worth its call.
 _GROUP_SECONDS = 0.002  # Users' code gets groups of about this much work, however few batches that is.
-_REUSED_BYTES = 1 << 17  # Below this, malloc reuses memory by itself.
+_REUSED_BYTES = 1 << 17  # For a smaller slab, malloc reuses memory by itself.
 _THREADED_BYTES = 1 << 20  # A smaller epoch is gathered before another thread has woken.
 _MOST_GATHERERS = 8  # More threads than this only fight over the memory bus and the GIL.
 
@@ -67,7 +67,7 @@ class Pipeline:
         if self._collate_fn or self._transform or not rows.bulk:
             count = min(count, int(_GROUP_SECONDS / self._batch_seconds))
         count = max(1, count)
-        self._memory.spare = max(self._memory.spare, (self._depth(batch_bytes) + 4) * count * batch_bytes * 5 // 4)
+        self._memory.spare = max(self._memory.spare, (self._depth(batch_bytes) + 3) * count * batch_bytes * 5 // 4)
         return count
 
     def run(self, groups: Iterator[Group], feed: Feed, seed: Parts) -> Generator[Prepared, None, None]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +13,22 @@ from croupier.rows.arrow import UnchunkedRows
 from croupier.rows.arrow_types import is_list, own_values, plain_type
 from croupier.rows.base import Rows
 from croupier.rows.numeric import as_dense
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Array, Memory, address
 from croupier.sources.columns import Column, Source
 
 _WIDE_BYTES = 256  # A column this wide fills its cache lines by itself, so it is stored apart.
+
+
+class _Use(NamedTuple):
+    """Where a column of the files goes."""
+
+    column: Column
+    source: Source
+    home: records.Records | None
+    offset: int
+    width: int
+    as_stored: bool
+    """Whether its bytes need no conversion, nulls aside."""
 
 
 class Window(Rows):
@@ -29,29 +41,37 @@ class Window(Rows):
         self._columns = columns
         self.length, self.row_bytes, self.leaves = sum(lengths), row_bytes, len(columns)
         self._starts = np.cumsum([0, *lengths]).tolist()
-        self._uses: dict[str, list[tuple[Column, Source, int, records.Records | None]]] = defaultdict(list)
         self._chunks: dict[str, list[list[Any]]] = {c.name: [[] for _ in lengths] for c in columns if c.dtype is None}
         self._stores = [records.Records(fields, room, memory) for fields in _bundled(columns)]
         homes = {name: store for store in self._stores for name in store.fields}
+        self._uses: dict[str, list[_Use]] = defaultdict(list)
         for column in columns:
-            byte = 0
+            home = homes.get(column.name)
+            offset = home.offsets[column.name] if home else 0
             for source in column.sources:
-                self._uses[source.name].append((column, source, byte, homes.get(column.name)))
-                byte += math.prod(source.shape or ()) * (column.dtype.itemsize if column.dtype else 0)
+                width = math.prod(source.shape or ()) * (column.dtype.itemsize if column.dtype else 0)
+                as_stored = source.shape == () and source.dtype == column.dtype != np.dtype(bool)
+                self._uses[source.name].append(_Use(column, source, home, offset, width, as_stored))
+                offset += width
 
-    def store(self, block: int, offset: int, batch: Any) -> None:
-        pieces: dict[records.Records, list[tuple[str, int, Array]]] = defaultdict(list)
+    def store(self, block: int, at: int, batch: Any) -> None:
+        pieces: dict[records.Records, list[records.Piece]] = defaultdict(list)
+        alive = []
         for name, array in zip(batch.schema.names, batch.columns, strict=True):
-            if isinstance(array, pa.DictionaryArray):  # Its codes would mean other things in other row groups.
-                array = array.dictionary_decode()
-            for column, source, byte, home in self._uses[name]:
-                if home is not None:
-                    values = as_dense(array, source.shape or (), source.fill, name)
-                    pieces[home].append((column.name, byte, _widened(values, column, name)))
+            if type(array) is pa.DictionaryArray:  # Its codes would mean other things in other row groups.
+                alive.append(array := array.dictionary_decode())
+            for column, source, home, offset, width, as_stored in self._uses[name]:
+                if home is None:
+                    # The copy has no room to grow, of which the decoder's buffers have as much again.
+                    self._chunks[column.name][block].append(pa.concat_arrays([_filled(array, source.fill)]))
+                elif as_stored and not array.null_count:
+                    pieces[home].append((array.buffers()[1].address + array.offset * width, offset, width))
                 else:
-                    self._chunks[column.name][block].append(_filled(array, source.fill))
+                    values = _widened(as_dense(array, source.shape or (), source.fill, name), column, name)
+                    alive.append(values := np.ascontiguousarray(values))
+                    pieces[home].append((address(values), offset, width))
         for home, some in pieces.items():
-            home.write(self._starts[block] + offset, some)
+            home.write(self._starts[block] + at, len(batch), some)
 
     def close(self) -> None:
         self._arrow = {

@@ -29,7 +29,7 @@ class Block(NamedTuple):
 
 def reader_allowance(memory: int) -> int:
     """The bytes that row groups which are being read in slices may hold between two windows."""
-    return max(memory * 2 // 5, 8 << 20)
+    return max(memory // 3, 8 << 20)
 
 
 class WindowRule:
@@ -42,8 +42,9 @@ class WindowRule:
         reader = COLUMN_READER_BYTES * columns
         largest = int(self._sizes.max(initial=1))
         self._lanes = min(max(reader_allowance(memory) // min(reader, 3 * largest), _LEAST_LANES), _MOST_LANES)
-        self._large = self._sizes > min(memory // 4, max(memory // (2 * self._lanes), reader))
-        self.capacity = memory if self.fits else memory // 3 if self._large.any() else memory // 2
+        self._large = self._sizes > min(memory // 5, max(memory // (3 * self._lanes), reader))
+        # Two windows exist at a time. The rest is for decoding, for batches, and for row groups that stay open.
+        self.capacity = memory if self.fits else memory // 4 if self._large.any() else memory * 2 // 5
         """No window is larger, unless a single row is."""
 
     def windows(self, seed: Parts | None) -> list[list[Block]]:

@@ -12,8 +12,8 @@ Array = np.ndarray[Any, Any]
 _LINE = 64
 _HEADER = object.__basicsize__
 _word_at = ctypes.c_ssize_t.from_address
-# Below this, malloc reuses memory by itself, and faster.
-_LEAST_POOLED = 1 << 15
+# Below this, malloc reuses memory by itself, and faster. It gives larger blocks back when many are freed together.
+_LEAST_POOLED = 1 << 13
 
 
 def address(array: Array) -> int:

@@ -70,6 +70,7 @@ class BlockReader:
                 self._read_bundles(b, blocks[b], list(enumerate(plans[b]))[share::shares], kept, sink)
 
         parallel_map(work, min(self._threads, len(jobs)))
+        pa.default_memory_pool().release_unused()  # Each thread's heap would keep its own peak.
 
     def _choose_kept(self, blocks: Sequence[Block], plans: list[list[tuple[Any, int, int]]]) -> set[tuple[int, int]]:
         """The bundles that stay open after these blocks. The others will be decoded from the top again."""

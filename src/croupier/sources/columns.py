@@ -17,6 +17,8 @@ class Source(NamedTuple):
     """A column of the files, as a part of a batch's column."""
 
     name: str
+    dtype: np.dtype[Any] | None
+    """Of its numbers, if it has nothing else."""
     shape: tuple[int, ...] | None
     """Of a row, if the column can be an array."""
     fill: Any
@@ -81,18 +83,15 @@ class Selection:
                 f"fill_null is {fill!r} for column {name!r}, whose type, {field.type}, cannot hold that exactly. "
                 "Give a dict with a value for each column that needs one."
             )
-        return Source(name, shape or (numbers and numbers.shape), fill)
+        return Source(name, *((None, None) if numbers is None else (numbers.dtype, shape or numbers.shape)), fill)
 
     def null_checks(self, schema: Any, tensors: bool) -> frozenset[str]:
         """The columns whose nulls, if there are any, decide what they become."""
-        doubtful = set()
-        for name, source in self.sources(schema).items():
-            numbers = numbers_in(plain_type(schema.field(name).type))
-            if numbers is not None and source.fill is None:
-                dense = source.shape is not None
-                if (dense and numbers.dtype.kind != "f") or (not dense and tensors and None not in numbers.sizes[1:] and numbers.dtype.kind != "f"):
-                    doubtful.add(name)
-        return frozenset(doubtful)
+        return frozenset(
+            name
+            for name, (_, dtype, shape, fill) in self.sources(schema).items()
+            if dtype is not None and dtype.kind != "f" and fill is None and (shape is not None or tensors)
+        )
 
     def settle(self, schema: Any, nullable: frozenset[str], tensors: bool) -> list[Column]:
         if tensors and nullable:
@@ -100,7 +99,7 @@ class Selection:
         sources, settled = self.sources(schema), []
         for key, value in self.columns.items():
             parts = tuple(sources[name] for name in _names(value))
-            dtypes = {p.name: n.dtype for p in parts if p.shape is not None and (n := numbers_in(plain_type(schema.field(p.name).type)))}
+            dtypes = {part.name: part.dtype for part in parts if part.shape is not None}
             if isinstance(value, str):
                 dense = value in dtypes and value not in nullable
                 settled.append(Column(key, parts, dtypes[value] if dense else None, parts[0].shape or ()))

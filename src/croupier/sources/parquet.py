@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from croupier.runtime.pool import Lanes
+from croupier.runtime.threads import parallel_map
 from croupier.sources import paths as listing
 from croupier.sources.schema import common_field, partitions
 
@@ -52,6 +53,13 @@ def persistently(read: Callable[[], T], path: str) -> T:
     raise AssertionError
 
 
+def open_reader(stream: Any, **options: Any) -> Any:
+    """What `pq.ParquetFile` wraps. That class indexes every column's path in Python each time a file is opened."""
+    reader = pq.ParquetReader()
+    reader.open(stream, arrow_extensions_enabled=True, **options)
+    return reader
+
+
 class ParquetFiles:
     """Parquet files in a given order, with one schema. Only their footers are read here."""
 
@@ -71,16 +79,16 @@ class ParquetFiles:
             del self.partitions[name]  # The files hold it themselves, with its true type.
 
     def each(self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        """`read` for each item: many at a time where each waits for a network."""
+        """`read` for each item: on all cores, or many more at a time where each waits for a network."""
         if not self.remote:
-            return [read(item) for item in items]
+            return parallel_map(lambda i: read(items[i]), len(items))
         lanes = Lanes(_REMOTE_REQUESTS)
         return [task.result() for task in [lanes.submit(partial(read, item)) for item in items]]
 
     def _open(self, file: listing.File | Part) -> Any:
         def read() -> Any:
             with self.system.open_input_file(file.path) as stream:
-                return pq.ParquetFile(stream)
+                return open_reader(stream)
 
         return persistently(read, file.path)
 
@@ -89,7 +97,7 @@ class ParquetFiles:
         layout = next((i for i in reversed(range(len(self.layouts))) if self.layouts[i][0].equals(schema)), None)
         if layout is None:
             leaves: dict[str, list[int]] = {}
-            for index, path in enumerate(opened.reader.column_paths):
+            for index, path in enumerate(opened.column_paths):
                 leaves.setdefault(path[0], []).append(index)
             layout = len(self.layouts)
             self.layouts.append((schema, leaves))

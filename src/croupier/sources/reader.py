@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from croupier.rows.arrow_types import index_list, view_of
 from croupier.rows.base import rows_of
 from croupier.runtime.memory import Array
-from croupier.sources.parquet import ParquetFiles, persistently
+from croupier.sources.parquet import ParquetFiles, open_reader, persistently
 
 _REMOTE_READ_BYTES = 1 << 20
 _LOCAL_READ_BYTES = 1 << 16
@@ -31,7 +30,7 @@ class OpenFile:
             if stream.size() != self.part.size:
                 raise ValueError(f"{self.part.path!r} has changed since it was scanned. Scan the files again.")
             paged = _REMOTE_READ_BYTES if self.files.remote else _LOCAL_READ_BYTES
-            self._file = pq.ParquetFile(
+            self._file = open_reader(
                 stream,
                 metadata=self.part.footer,
                 buffer_size=0 if self._whole_chunks else paged,
@@ -40,7 +39,7 @@ class OpenFile:
             )
         leaves = self.files.layouts[self.part.layout][1]
         columns = [leaf for name in names for leaf in leaves[name]]
-        return self._file.reader.iter_batches(rows, [group], columns, use_threads=False)
+        return self._file.iter_batches(rows, [group], columns, use_threads=False)
 
     def close(self) -> None:
         self._file = None
@@ -69,7 +68,7 @@ class GroupReader:
             if stop is not None and first + len(batch) > stop:
                 batch, self._held = batch.slice(0, stop - first), batch.slice(stop - first)
             self._position += len(batch)
-            if self._position > start:
+            if self._position > max(start, first):
                 yield batch.slice(start - first) if first < start else batch
 
     def _decode(self) -> Any:

@@ -16,7 +16,6 @@ from croupier.order.seeds import fingerprint
 from croupier.rows.arrow_types import decoded_bytes, fixed_width, is_number
 from croupier.rows.numeric import has_nulls
 from croupier.runtime.memory import Array
-from croupier.runtime.threads import parallel_map
 from croupier.sources.parquet import ParquetFiles, persistently
 from croupier.sources.reader import GroupReader, OpenFile, passing
 
@@ -92,12 +91,10 @@ def survey(files: ParquetFiles, schema: Any, null_checks: Collection[str], where
                 sizes[name] = sum(map(decoded_bytes, _decoded(file, group, schema, name, kept)))
         return Group(index, group, count, tuple(size or 0 for size in sizes.values()), passed)
 
-    candidates = files.each(partial(_candidates, files, where), range(len(files.parts)))
-    jobs = [(i, group) for i, groups in enumerate(candidates) for group in groups]
-    if files.remote or not (varying or where):
-        measured = files.each(measure, jobs)
-    else:
-        measured = parallel_map(lambda i: measure(jobs[i]), len(jobs))
+    indices = range(len(files.parts))
+    candidates = files.each(partial(_candidates, files, where), indices) if where else [_candidates(files, None, i) for i in indices]
+    jobs = [(index, group) for index, groups in enumerate(candidates) for group in groups]
+    measured = files.each(measure, jobs) if varying or where or files.remote else list(map(measure, jobs))
     return Survey([group for group in measured if group.rows], frozenset(nullable))
 
 

@@ -1,14 +1,11 @@
-"""Gathers for columnar data: bits, runs of varying length, and records that are cut into columns."""
+"""Gathers for columnar data: bits, and runs of varying length."""
 
-from croupier.kernels.cpu.gather import copy_row, gather, prefetch_row
-from croupier.kernels.cpu.intrinsics import address_of, byte_at, prefetch, u8, u64
-from croupier.kernels.cpu.jit import inline, kernel
-from croupier.kernels.cpu.simd import scratch
+from croupier.kernels.cpu.gather import copy_row, prefetch_row
+from croupier.kernels.cpu.intrinsics import byte_at, prefetch, u64
+from croupier.kernels.cpu.jit import kernel
 from croupier.runtime.memory import Array
 
 _AHEAD = 16
-TILE_BYTES = 1 << 16
-"""Records are cut up this many bytes at a time, so that they are read from the cache."""
 
 
 @kernel
@@ -48,42 +45,3 @@ def spell_runs(starts: Array, offsets: Array, out: Array) -> None:
         run = out[offsets[i] : offsets[i + 1]]
         for j in range(len(run)):
             run[j] = starts[i] + j
-
-
-@inline
-def _column(target: int, step: int, source: int, stride: int, width: int, count: int) -> None:
-    for i in range(count):
-        copy_row(target + i * step, source + i * stride, width)
-
-
-@inline
-def _copy_column(target: int, step: int, source: int, stride: int, width: int, count: int) -> None:
-    if width == 4:
-        _column(target, step, source, stride, 4, count)
-    elif width == 8:
-        _column(target, step, source, stride, 8, count)
-    else:
-        _column(target, step, source, stride, width, count)
-
-
-@kernel
-def pack_records(columns: Array, count: int, target: int, size: int) -> None:
-    """Write packed columns, each an (address, offset in the record, width), into `count` records of `size` bytes."""
-    tile = max(16, TILE_BYTES // 4 // size)
-    for first in range(0, count, tile):
-        for c in range(len(columns)):
-            source, offset, width = columns[c, 0], columns[c, 1], columns[c, 2]
-            _copy_column(target + first * size + offset, size, source + first * width, width, width, min(tile, count - first))
-
-
-@kernel
-def gather_records(source: int, size: int, indices: Array, columns: Array, at: int) -> None:
-    """Gather records of at most TILE_BYTES, and write their fields to packed columns from row `at` on."""
-    room = scratch(TILE_BYTES, u8)
-    tile = min(TILE_BYTES // size, max(64, TILE_BYTES // 4 // size))
-    for first in range(0, len(indices), tile):
-        some = indices[first : first + tile]
-        gather(source, size, address_of(room), size, size, some)
-        for c in range(len(columns)):
-            target, offset, width = columns[c, 0], columns[c, 1], columns[c, 2]
-            _copy_column(target + (at + first) * width, width, address_of(room) + offset, size, width, len(some))

@@ -40,10 +40,8 @@ def copy_row(target: int, source: int, width: int) -> None:
 def prefetch_row(source: int, width: int) -> None:
     prefetch(source)
     if width > 8:
-        last = source + min(width, _PREFETCHED_BYTES) - 1
-        while last > source | (LINE - 1):
-            prefetch(last)
-            last -= LINE
+        for byte in range(min(width, _PREFETCHED_BYTES) - 1, 0, -LINE):  # No branch depends on the row's alignment.
+            prefetch(source + byte)
 
 
 @inline

@@ -126,6 +126,34 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return (types.void(array, types.int64, vector), emit) if vector.element == array.dtype else None
 
 
+@intrinsic
+def transpose(_: Any, targets: Any, sources: Any, of: Any) -> Any:
+    """Copy a square whose rows have 32 bytes, transposed. Both vectors hold the addresses of rows.
+
+    The steps are those that AVX2 has single instructions for.
+    """
+    n = sources.count
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        pointer = context.get_value_type(_Vector(of.dtype, n)).as_pointer()
+        to, source = ([builder.inttoptr(builder.extract_element(v, _I32(i)), pointer) for i in range(n)] for v in values[:2])
+        vectors = [builder.load(row, align=1) for row in source]
+        cells = [[(row, lane) for lane in range(n)] for row in range(n)]  # Which element each lane now has.
+        for size in (1 << step for step in range(n.bit_length() - 1)):
+            span = n if 2 * size == n else n // 2  # Only the last step moves data between a register's halves.
+            for a in (row for row in range(n) if not row & size):
+                pair, known = (vectors[a], vectors[a + size]), cells[a] + cells[a + size]
+                for row, upper in ((a, 0), (a + size, span // 2)):
+                    starts = (half + upper + at for half in range(0, n, span) for at in range(0, span // 2, size))
+                    lanes = [side + start + lane for start in starts for side in (0, n) for lane in range(size)]
+                    vectors[row], cells[row] = _shuffle(builder, *pair, lanes), [known[lane] for lane in lanes]
+        for lane in range(n):
+            builder.store(vectors[cells.index([(row, lane) for row in range(n)])], to[lane], align=1)
+        return context.get_dummy_value()
+
+    return types.void(targets, sources, of), emit
+
+
 @intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, count: Any) -> Any:
     """`count` copies of a scalar."""

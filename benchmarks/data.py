@@ -1,0 +1,58 @@
+"""Generated files that benchmarks read. They are written once for each run, to a temporary folder."""
+
+import atexit
+import functools
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+
+@functools.cache
+def scratch():
+    folder = Path(tempfile.mkdtemp(prefix="croupier-bench-"))
+    atexit.register(shutil.rmtree, folder)
+    return folder
+
+
+def text_column(rng, rows, least, most):
+    offsets = np.r_[0, np.cumsum(rng.integers(least, most, rows))].astype(np.int32)
+    letters = rng.integers(97, 123, offsets[-1], np.uint8)
+    return pa.Array.from_buffers(pa.string(), rows, [None, pa.py_buffer(offsets), pa.py_buffer(letters)])
+
+
+@functools.cache
+def parquet_set(rows=4_000_000, columns=40, files=8, group=125_000, varied=False):
+    """An `id`, and float32 and int32 columns; if `varied`, also two of text and one of lists. PyArrow's defaults."""
+    folder = scratch() / f"{rows}-{columns}-{files}-{group}-{varied}"
+    folder.mkdir()
+    rng, each = np.random.default_rng(0), rows // files
+    for file in range(files):
+        table = {"id": np.arange(file * each, (file + 1) * each)}
+        for c in range(columns):
+            table[f"c{c}"] = rng.integers(0, 1000, each, np.int32) if c % 4 == 0 else rng.random(each, np.float32)
+        if varied:
+            offsets = np.r_[0, np.cumsum(rng.integers(0, 16, each))].astype(np.int32)
+            table["text"] = text_column(rng, each, 10, 100)
+            table["country"] = text_column(rng, 200, 4, 12).take(rng.integers(0, 200, each))
+            table["tokens"] = pa.ListArray.from_arrays(offsets, rng.integers(0, 50_000, offsets[-1], np.int32))
+        pq.write_table(pa.table(table), folder / f"{file:04}.parquet", row_group_size=group)
+    return folder
+
+
+_PEAK = """
+import sys, croupier
+exec(sys.argv[1])
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
+"""
+
+
+def peak_bytes(code):
+    """The peak resident memory of a new process that runs `code`. Linux only."""
+    done = subprocess.run([sys.executable, "-c", _PEAK, code], capture_output=True, text=True, check=True)
+    return int(done.stdout.split()[-1]) * 1024
