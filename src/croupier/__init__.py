@@ -11,6 +11,7 @@ _MODULES = {
     "loading.stream": ("from_chunks",),
     "rows.ragged": ("Ragged",),
     "sources.scan": ("scan_parquet",),
+    "ops.unique": ("unique",),
     "ops.shuffle": ("permutation", "shuffle", "take"),
     "order.permutation": ("Permutation",),
     "rows.collate": ("collate", "unbatch"),

@@ -59,7 +59,9 @@ def parallel_map(work: Callable[[int], T], count: int) -> list[T]:
 
     The caller never waits for a thread that has not started, so nested and concurrent calls cannot block each other.
     """
-    helpers = threads_at_hand() - 1 if count > 1 else 0
+    if count == 1:
+        return [work(0)]
+    helpers = threads_at_hand() - 1 if count else 0
     if not helpers:
         return [work(i) for i in range(count)]
     results: dict[int, T] = {}
@@ -88,18 +90,30 @@ def parallel_map(work: Callable[[int], T], count: int) -> list[T]:
     return [results[i] for i in range(count)]
 
 
+def _share_count(total: int, ns_each: float, per_thread: int) -> int:
+    shares = min(int(total * ns_each / _LEAST_SHARE_NS), total)
+    if shares <= 1 or (threads := threads_at_hand()) == 1:
+        return 1
+    return min(shares - shares % threads or shares, threads * per_thread)
+
+
+def shares_of(total: int, ns_each: float, most_shares: int = 1 << 30) -> list[tuple[int, int]]:
+    """Cut `range(total)` into at most one (start, stop) share for each thread, for loops that keep a state for each.
+
+    `ns_each` is a rough cost of one element in nanoseconds: a small job is one share.
+    """
+    shares = min(_share_count(total, ns_each, 1), most_shares)
+    return [(0, total)] if shares == 1 else [(total * i // shares, total * (i + 1) // shares) for i in range(shares)]
+
+
 def parallel_ranges(work: Callable[[int, int], T], total: int, ns_each: float, most: int | None = None) -> list[T]:
     """Cover `range(total)` with calls of `work(start, stop)`, and return their results in order.
 
-    `ns_each` is a rough cost of one element in nanoseconds: small jobs stay on the caller's thread.
-    No call gets more than `most` elements.
+    A small job, by `ns_each`, stays on the caller's thread. No call gets more than `most` elements.
     """
-    shares = min(int(total * ns_each / _LEAST_SHARE_NS), total)
-    if shares > 1:
-        threads = threads_at_hand()
-        shares = min(shares - shares % threads or shares, threads * _SHARES_PER_THREAD) if threads > 1 else 1
+    shares = 1 if total * ns_each < _LEAST_SHARE_NS else _share_count(total, ns_each, _SHARES_PER_THREAD)
     if most is not None and total > most:
         shares = max(shares, -(-total // most))
-    if shares <= 1:
+    if shares == 1:
         return [work(0, total)]
     return parallel_map(lambda i: work(total * i // shares, total * (i + 1) // shares), shares)

@@ -1,0 +1,137 @@
+"""Choosing a method from the data, and the methods for ordered, dense and few keys."""
+
+import functools
+import itertools
+
+import numpy as np
+
+from croupier.kernels.cpu import distinct as kernels
+from croupier.ops.distinct.buckets import by_buckets, sample_keys
+from croupier.ops.distinct.found import INVERSE, NONE, Found, Wanted
+from croupier.runtime.memory import Array
+from croupier.runtime.threads import parallel_map, parallel_ranges, shares_of, threads_at_hand
+
+_DENSE_RANGE = 64  # Up to this many possible keys for each element, the bitmap is no larger than the inverse.
+_LEAST_SAMPLED = 1 << 13
+_MOST_HASHED = 1 << 16  # With more distinct keys the table leaves the cache.
+
+
+def distinct(x: Array, bias: int, wanted: Wanted) -> Found:
+    """The distinct elements of a flat, contiguous, non-empty integer array, in the order of `int64(x) + bias`."""
+    n = len(x)
+    parts = parallel_ranges(lambda a, b: kernels.profile(x[max(a - 1, 0) : b], bias), n, 0.4)
+    least, most, ordered = parts[0]
+    for low, high, rising in parts[1:]:
+        least, most, ordered = min(least, low), max(most, high), ordered and rising
+    if ordered:
+        return of_ordered(x, wanted)
+    traced = wanted.index or wanted.inverse
+    if most - least < _DENSE_RANGE * n + 4096:
+        return _by_bitmap(x, (bias - least + 2**63) % 2**64 - 2**63, most - least, traced or wanted.counts)
+    if n >= _LEAST_SAMPLED and (found := _by_hashing(x, bias, traced or wanted.counts)):
+        return found
+    return by_buckets(x, bias) if traced else _by_sorting(x, bias, wanted)
+
+
+def of_ordered(x: Array, wanted: Wanted) -> Found:
+    """For an array in which equal elements are neighbours."""
+    n = len(x)
+    # Each share starts with the last element of the one before.
+    shares = [(max(a - 1, 0), b) for a, b in shares_of(n, 1.5)]
+    changes = parallel_map(lambda s: kernels.count_changes(x[slice(*shares[s])]), len(shares))
+    groups = list(itertools.accumulate(changes, initial=1))
+    values = np.empty(groups[-1], x.dtype)
+    starts = np.empty(groups[-1] + 1, np.int64) if wanted.index or wanted.counts else NONE
+    inverse = np.empty(n, np.int64) if wanted.inverse else None
+    values[0] = x[0]
+
+    def fill(share: int) -> None:
+        a, b = shares[share]
+        kernels.list_changes(x[a:b], groups[share], groups[share + 1], values, starts, a)
+        if inverse is not None:
+            kernels.number_runs(x[a:b], groups[share] - 1, inverse[a:b])
+
+    parallel_map(fill, len(shares))
+    if starts is NONE:
+        return Found(values, None, inverse)
+    starts[0], starts[-1] = 0, n
+    return Found(values, starts[:-1], inverse, starts[1:] - starts[:-1] if wanted.counts else None)
+
+
+def _by_bitmap(x: Array, bias: int, span: int, inverted: bool) -> Found:
+    """Set a bit for each key. A key's rank is then the number of bits before its own."""
+    n, length = len(x), span // 64 + 1
+    shares = shares_of(n, 1, most_shares=max(1, n // length))
+    words, ranks = np.empty((len(shares), length), np.uint64), np.empty(length, np.int64)
+    parallel_map(lambda s: kernels.set_bits(x[slice(*shares[s])], bias, words[s]), len(shares))
+    count, bits = kernels.rank_words(words, ranks), words[0]
+    values = np.empty(count + kernels.SLACK, x.dtype)
+    if not inverted:
+        kernels.list_bits(bits, bias, values)
+        return Found(values[:count])
+    inverse, shares = np.empty(n, np.int64), shares_of(n, 1.5)
+
+    def finish(job: int) -> None:
+        if job:
+            part = slice(*shares[job - 1])
+            kernels.rank_bits(x[part], bias, bits, ranks, inverse[part])
+        else:
+            kernels.list_bits(bits, bias, values)
+
+    if len(shares) > 1:
+        parallel_map(finish, len(shares) + 1)
+    else:
+        finish(0), finish(1)  # type: ignore[func-returns-value]
+    return Found(values[:count], None, inverse)
+
+
+def _by_hashing(x: Array, bias: int, inverted: bool) -> Found | None:
+    """Hash, and sort only the distinct keys. This gives up early if a sample was wrong to suggest that they are few."""
+    n = len(x)
+    sample = sample_keys(x, bias, min(n // 16, 4096))
+    repeats = np.bincount(of_ordered(sample, Wanted(counts=True)).counts, minlength=3)
+    expected = int(repeats.sum() + repeats[1] * (repeats[1] - 1) // (2 * repeats[2] + 2))  # Chao's estimate.
+    if expected > min(n // 16, _MOST_HASHED):
+        return None
+    limit = 2 * expected + 256
+    bits = (8 * limit).bit_length()
+    shares = shares_of(n, 2, most_shares=max(1, n >> bits))
+    ids = np.empty(n, np.int64) if inverted else NONE
+
+    def number(share: int) -> Array | None:
+        part, found = slice(*shares[share]), np.empty(limit, x.dtype)
+        count = kernels.hash_ids(x[part], 64 - bits, np.zeros(1 << bits, np.uint32), found, ids[part])
+        return None if count < 0 else found[1 : count + 1]
+
+    lists = [found for found in parallel_map(number, len(shares)) if found is not None]
+    if len(lists) < len(shares):
+        return None
+    values, _, new, _ = by_buckets(np.concatenate(lists), bias)
+    if not inverted or new is None:
+        return Found(values)
+    new, starts = np.r_[0, new], list(itertools.accumulate(map(len, lists), initial=0))
+    parallel_map(lambda s: kernels.renumber(ids[slice(*shares[s])], new[starts[s] :]), len(shares))
+    return Found(values, None, ids)
+
+
+def _by_sorting(x: Array, bias: int, wanted: Wanted) -> Found:
+    """With no need to trace elements, nothing beats NumPy's SIMD sort. Each thread gets a part of the range."""
+    keys = x.view(np.int64) + bias if bias else x.copy()
+    parts = [keys]
+    while len(parts) < threads_at_hand() and len(parts[0]) >= 1 << 16:
+        parallel_map(functools.partial(_halve, parts), len(parts))
+        parts = [half for part in parts for half in (part[: len(part) // 2], part[len(part) // 2 :])]
+    parallel_map(lambda i: parts[i].sort(), len(parts))
+    found = of_ordered(keys, wanted)
+    return found._replace(values=(found.values - bias).view(x.dtype)) if bias else found
+
+
+def _halve(parts: list[Array], i: int) -> None:
+    parts[i].partition(len(parts[i]) // 2)
+
+
+def ranked(x: Array, bias: int = 0) -> tuple[Array, int]:
+    """Each element's rank among the distinct ones, and their number."""
+    values, _, inverse, _ = distinct(x, bias, INVERSE)
+    assert inverse is not None
+    return inverse, len(values)

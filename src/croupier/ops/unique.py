@@ -1,0 +1,132 @@
+"""`unique`."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from croupier.ops.distinct.found import INVERSE, Found, Wanted, appearance_order, completed
+from croupier.ops.distinct.keys import BFLOAT16, Coding, coding_of
+from croupier.ops.distinct.methods import distinct
+from croupier.ops.distinct.tuples import rank_rows
+from croupier.rows.arrays import ArrayRows
+from croupier.runtime.memory import Array
+from croupier.runtime.optional import is_tensor
+
+_MANY_STRINGS = 4096
+
+
+def unique(
+    x: Any,
+    *,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """The distinct elements of an array or tensor, or with `axis` its distinct slices, as `np.unique` gives them.
+
+    With any `return_` flag the result is a tuple: the values, then the first index of each, the inverse, and the
+    counts, as asked. `sorted=False` gives the values in their order of first appearance.
+    """
+    wanted = Wanted(bool(return_index), bool(return_inverse), bool(return_counts))
+    if type(x) is np.ndarray or not is_tensor(x):
+        x = x if isinstance(x, np.ma.MaskedArray) else np.asarray(x)
+        found = _unique(x, coding_of(x.dtype) if type(x) is np.ndarray else None, wanted, axis, equal_nan, sorted)
+    else:
+        found = _unique_tensor(x.detach() if x.requires_grad else x, wanted, axis, equal_nan, sorted)
+    if True not in wanted:
+        return found[0]
+    return found[0], *[output for output, asked in zip(found[1:], wanted, strict=True) if asked]
+
+
+def _unique_tensor(x: Any, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> tuple[Any, ...]:
+    import torch
+
+    from croupier.rows.tensors import as_array, as_tensor
+
+    if x.dtype.is_floating_point and x.element_size() == 1:
+        values, *rest = _unique_tensor(x.half(), wanted, axis, equal_nan, in_order)
+        return values.to(x.dtype), *rest
+    array = as_array(x.resolve_conj().resolve_neg().cpu())
+    coding = BFLOAT16 if x.dtype is torch.bfloat16 else coding_of(array.dtype)
+    values, *rest = _unique(array, coding, wanted, axis, equal_nan, in_order)
+    outputs = as_tensor(values, x.dtype), *[None if part is None else torch.from_numpy(part) for part in rest]
+    return outputs if x.is_cpu else tuple(None if part is None else part.to(x.device) for part in outputs)
+
+
+def _unique(x: Array, coding: Coding | None, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> Found:
+    if axis is not None:
+        axis = normalize_axis_index(axis, x.ndim)
+        if x.ndim > 1:
+            if coding is None or not x.size:
+                return _with_numpy(x, wanted, axis, equal_nan, in_order)
+            found = _of_rows(np.ascontiguousarray(np.moveaxis(x, axis, 0)), coding, wanted, in_order)
+            return found._replace(values=np.moveaxis(found.values, 0, axis))
+    flat = x.ravel()
+    if coding is not None and len(flat):
+        found = _of_elements(flat, coding, wanted, equal_nan, in_order)
+    elif x.dtype.kind in "SU" and x.dtype.isnative and type(x) is np.ndarray and x.size >= _MANY_STRINGS and (True in wanted or not in_order):
+        units = np.dtype(np.uint8 if x.dtype.kind == "S" else np.uint32)  # Strings sort as rows of their code units.
+        found = _of_rows(flat.view(units).reshape(len(flat), -1), Coding(units), wanted, in_order)
+        found = found._replace(values=found.values.view(x.dtype).ravel())
+    else:
+        found = _with_numpy(flat, wanted, None, equal_nan, in_order)
+    return found if x.ndim == 1 or found.inverse is None else found._replace(inverse=found.inverse.reshape(x.shape))
+
+
+def _of_elements(x: Array, coding: Coding, wanted: Wanted, equal_nan: bool, in_order: bool) -> Found:
+    bits = x if x.dtype is coding.integers else x.view(coding.integers)
+    keys = coding.encode(bits if bits.flags.aligned else bits.copy())
+    found = distinct(keys, coding.bias, wanted if in_order else INVERSE)
+    values, inverse = found.values, found.inverse
+    apart = not equal_nan and values[-1] == coding.missing
+    if coding.infinity and in_order:
+        values = coding.decode(values, keys, bits)
+    if apart:  # Each NaN is a value of its own.
+        places, last = np.flatnonzero(keys == coding.missing), len(values) - 1
+        values = np.concatenate([values[:last], bits[places]])
+        index = None if found.index is None else np.r_[found.index[:last], places]
+        counts = None if found.counts is None else np.r_[found.counts[:last], np.ones_like(places)]
+        if inverse is not None:
+            inverse[places] += np.arange(len(places))
+        found = Found(values, index, inverse, counts)
+    if not in_order:
+        assert inverse is not None
+        index = appearance_order(inverse, len(values))
+        found = Found(values := ArrayRows(bits).take(index), index, inverse)
+    if values is not found.values or bits is not x:
+        found = found._replace(values=values.view(x.dtype))
+    return completed(found, wanted) if wanted.index or wanted.counts else found
+
+
+def _of_rows(x: Array, coding: Coding, wanted: Wanted, in_order: bool) -> Found:
+    keys = coding.encode(x.view(coding.integers)).reshape(len(x), math.prod(x.shape[1:]))
+    inverse, groups = rank_rows(keys, coding.bias)
+    if coding.missing is not None and (lone := (keys == coding.missing).any(axis=1)).any():
+        # As in NumPy, a row that holds a NaN equals no other.
+        inverse, groups = rank_rows(np.stack([inverse, np.arange(len(x)) * lone], axis=1), 0)
+    index = None if in_order else appearance_order(inverse, groups)
+    found = completed(Found(np.empty((groups, 0)), index, inverse), wanted._replace(index=True))
+    return found._replace(values=ArrayRows(x).take(found.index))
+
+
+def _with_numpy(x: Array, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> Found:
+    if not in_order:
+        wanted = wanted._replace(index=True)
+    result = np.unique(x, *wanted, axis=axis, equal_nan=equal_nan)
+    outputs = iter(result if True in wanted else (result,))
+    values = next(outputs)
+    index, inverse, counts = (next(outputs).reshape(-1) if asked else None for asked in wanted)
+    if in_order or index is None:
+        return Found(values, index, inverse, counts)
+    order = np.argsort(index)
+    return Found(
+        values.take(order, axis or 0),
+        index[order],
+        None if inverse is None else np.argsort(order)[inverse],
+        None if counts is None else counts[order],
+    )
