@@ -8,12 +8,13 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from croupier.ops.distinct.found import INVERSE, Found, Wanted, appearance_order, completed
 from croupier.ops.distinct.keys import BFLOAT16, Coding, coding_of
-from croupier.ops.distinct.methods import distinct
+from croupier.ops.distinct.methods import as_they_appear, distinct
 from croupier.ops.distinct.tuples import rank_rows
 from croupier.rows.arrays import ArrayRows
 from croupier.runtime.memory import Array
 from croupier.runtime.optional import is_tensor
 
+_FEW, _FEW_TRACED = 1024, 400
 _MANY_STRINGS = 4096
 
 
@@ -43,6 +44,25 @@ def unique(
     return found[0], *[output for output, asked in zip(found[1:], wanted, strict=True) if asked]
 
 
+def _as_code_units(x: Array, traced: bool) -> bool:
+    """Whether these are strings that are quicker to compare as rows. NumPy hashes long ones well, if it need not trace them."""
+    plain = type(x) is np.ndarray and x.dtype.kind in "SU" and x.dtype.isnative
+    return plain and x.size >= _MANY_STRINGS and x.itemsize > 0 and (traced or x.itemsize <= 128)
+
+
+def _of_few(x: Array, wanted: Wanted) -> Found | None:
+    """A sort is over before a method has been chosen. NaNs are left to the general path."""
+    values = x.copy()
+    values.sort()
+    if values[-1] != values[-1]:
+        return None
+    new = np.empty(len(values), bool)
+    new[0] = True
+    np.not_equal(values[1:], values[:-1], out=new[1:])
+    values = values[new]
+    return completed(Found(values, None, values.searchsorted(x)), wanted) if True in wanted else Found(values)
+
+
 def _unique_tensor(x: Any, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> tuple[Any, ...]:
     import torch
 
@@ -67,9 +87,10 @@ def _unique(x: Array, coding: Coding | None, wanted: Wanted, axis: int | None, e
             found = _of_rows(np.ascontiguousarray(np.moveaxis(x, axis, 0)), coding, wanted, in_order)
             return found._replace(values=np.moveaxis(found.values, 0, axis))
     flat = x.ravel()
+    few = in_order and coding is not BFLOAT16 and len(flat) <= (_FEW_TRACED if True in wanted else _FEW)
     if coding is not None and len(flat):
-        found = _of_elements(flat, coding, wanted, equal_nan, in_order)
-    elif x.dtype.kind in "SU" and x.dtype.isnative and type(x) is np.ndarray and x.size >= _MANY_STRINGS and (True in wanted or not in_order):
+        found = (few and _of_few(flat, wanted)) or _of_elements(flat, coding, wanted, equal_nan, in_order)
+    elif _as_code_units(x, True in wanted or not in_order):
         units = np.dtype(np.uint8 if x.dtype.kind == "S" else np.uint32)  # Strings sort as rows of their code units.
         found = _of_rows(flat.view(units).reshape(len(flat), -1), Coding(units), wanted, in_order)
         found = found._replace(values=found.values.view(x.dtype).ravel())
@@ -81,6 +102,8 @@ def _unique(x: Array, coding: Coding | None, wanted: Wanted, axis: int | None, e
 def _of_elements(x: Array, coding: Coding, wanted: Wanted, equal_nan: bool, in_order: bool) -> Found:
     bits = x if x.dtype is coding.integers else x.view(coding.integers)
     keys = coding.encode(bits if bits.flags.aligned else bits.copy())
+    if not in_order and coding.missing is None and (found := as_they_appear(keys, True in wanted)):
+        return completed(found._replace(values=found.values.view(x.dtype)), wanted)
     found = distinct(keys, coding.bias, wanted if in_order else INVERSE)
     values, inverse = found.values, found.inverse
     apart = not equal_nan and values[-1] == coding.missing

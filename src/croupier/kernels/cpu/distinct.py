@@ -3,14 +3,16 @@
 An element `x[i]` of any integer type has the key `int64(x[i]) + bias`, which wraps. Keys are compared as signed.
 """
 
-from croupier.kernels.cpu.intrinsics import address_of, i64, popcount, prefetch, trailing_zeros, u64, wrapping_add
+from croupier.kernels.cpu.intrinsics import address_of, high_product, i64, popcount, prefetch, trailing_zeros, u64, wrapping_add
 from croupier.kernels.cpu.jit import inline, kernel
+from croupier.kernels.cpu.simd import scratch
 from croupier.runtime.memory import Array
 
 SLACK = 8
 """`list_bits` writes this far past its last value."""
 
 _MOST_PROBES = 64
+_CACHED_SLOTS = 1 << 17
 _AHEAD = 32
 
 
@@ -125,18 +127,33 @@ def rank_bits(x: Array, bias: int, words: Array, ranks: Array, inverse: Array) -
         inverse[i] = ranks[key >> u64(6)] + popcount(words[key >> u64(6)] & ((u64(1) << (key & u64(63))) - u64(1)))
 
 
+@inline
+def _slot(value: int, shift: int) -> int:
+    """Folding in both halves of a product spreads keys that differ only in their high bits, or only in their low."""
+    folded = high_product(u64(value), u64(0x9E3779B97F4A7C15)) ^ u64(value) * u64(0x9E3779B97F4A7C15)
+    return folded * u64(0xD6E8FEB86659FD93) >> u64(shift)
+
+
 @kernel
 def hash_ids(x: Array, shift: int, slots: Array, found: Array, ids: Array) -> int:
-    """Number distinct elements from 1 as they appear, and list them in `found`. Return their count.
+    """Number distinct elements as they appear, and list them in `found`, from its second entry on.
 
-    `slots` starts as zeros. The result is -1 once `found` is full or a search is long, so no input is quadratic.
+    `slots` starts as zeros. The result is their count, or -1 once `found` is full or a search is long, so no input is quadratic.
     """
     count, mask = 0, u64(len(slots) - 1)
     found[0] = 0
+    coming = scratch(_AHEAD, u64)
+    for i in range(_AHEAD):
+        coming[i] = _slot(x[min(i, len(x) - 1)], shift)
     for i in range(len(x)):
         value = x[i]
-        mixed = u64(value) * u64(0x9E3779B97F4A7C15)
-        slot = (mixed ^ (mixed >> u64(23))) * u64(0xD6E8FEB86659FD93) >> u64(shift)
+        if len(slots) > _CACHED_SLOTS:  # Fetch the slot, later its key, and only then compare.
+            slot = coming[i % _AHEAD]
+            coming[i % _AHEAD] = later = _slot(x[u64(min(i + _AHEAD, len(x) - 1))], shift)
+            prefetch(address_of(slots) + 4 * i64(later))
+            prefetch(address_of(found) + found.itemsize * i64(slots[coming[(i + _AHEAD // 2) % _AHEAD]]))
+        else:
+            slot = _slot(value, shift)
         number = slots[slot]
         if found[number] != value or not number:
             probes = 0
@@ -150,7 +167,7 @@ def hash_ids(x: Array, shift: int, slots: Array, found: Array, ids: Array) -> in
                 slots[slot], found[count] = count, value
                 number = slots[slot]
         if len(ids):
-            ids[i] = number
+            ids[i] = i64(number) - 1
     return count
 
 

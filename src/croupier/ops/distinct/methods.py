@@ -13,6 +13,7 @@ from croupier.runtime.threads import parallel_map, parallel_ranges, shares_of, t
 
 _DENSE_RANGE = 64  # Up to this many possible keys for each element, the bitmap is no larger than the inverse.
 _LEAST_SAMPLED = 1 << 13
+_MOST_IDLE_THREADS = 4  # With more, the methods that use them all beat one hash table.
 _MOST_HASHED = 1 << 16  # With more distinct keys the table leaves the cache.
 
 
@@ -85,33 +86,55 @@ def _by_bitmap(x: Array, bias: int, span: int, inverted: bool) -> Found:
     return Found(values[:count], None, inverse)
 
 
+def _repeats(x: Array) -> Array:
+    """In a sample, how many keys occur once, twice and so on."""
+    return np.bincount(of_ordered(sample_keys(x, 0, min(len(x) // 16, 4096)), Wanted(counts=True)).counts, minlength=3)
+
+
+def _expected_keys(repeats: Array) -> int:
+    """Chao's estimate. It is low where a few keys are frequent and many are rare."""
+    return int(repeats.sum() + repeats[1] * (repeats[1] - 1) // (2 * repeats[2] + 2))
+
+
+def _hashed(x: Array, limit: int, bits: int, ids: Array) -> Array | None:
+    found = np.empty(limit, x.dtype)
+    count = kernels.hash_ids(x, 64 - bits, np.zeros(1 << bits, np.uint32), found, ids)
+    return None if count < 0 else found[1 : count + 1]
+
+
 def _by_hashing(x: Array, bias: int, inverted: bool) -> Found | None:
     """Hash, and sort only the distinct keys. This gives up early if a sample was wrong to suggest that they are few."""
-    n = len(x)
-    sample = sample_keys(x, bias, min(n // 16, 4096))
-    repeats = np.bincount(of_ordered(sample, Wanted(counts=True)).counts, minlength=3)
-    expected = int(repeats.sum() + repeats[1] * (repeats[1] - 1) // (2 * repeats[2] + 2))  # Chao's estimate.
+    n, expected = len(x), _expected_keys(_repeats(x))
     if expected > min(n // 16, _MOST_HASHED):
         return None
     limit = 2 * expected + 256
     bits = (8 * limit).bit_length()
-    shares = shares_of(n, 2, most_shares=max(1, n >> bits))
+    shares = [slice(*share) for share in shares_of(n, 2, most_shares=max(1, n >> bits))]
     ids = np.empty(n, np.int64) if inverted else NONE
-
-    def number(share: int) -> Array | None:
-        part, found = slice(*shares[share]), np.empty(limit, x.dtype)
-        count = kernels.hash_ids(x[part], 64 - bits, np.zeros(1 << bits, np.uint32), found, ids[part])
-        return None if count < 0 else found[1 : count + 1]
-
-    lists = [found for found in parallel_map(number, len(shares)) if found is not None]
+    hashed = parallel_map(lambda s: _hashed(x[shares[s]], limit, bits, ids[shares[s]]), len(shares))
+    lists = [found for found in hashed if found is not None]
     if len(lists) < len(shares):
         return None
     values, _, new, _ = by_buckets(np.concatenate(lists), bias)
     if not inverted or new is None:
         return Found(values)
-    new, starts = np.r_[0, new], list(itertools.accumulate(map(len, lists), initial=0))
-    parallel_map(lambda s: kernels.renumber(ids[slice(*shares[s])], new[starts[s] :]), len(shares))
+    starts = list(itertools.accumulate(map(len, lists), initial=0))
+    parallel_map(lambda s: kernels.renumber(ids[shares[s]], new[starts[s] :]), len(shares))
     return Found(values, None, ids)
+
+
+def as_they_appear(x: Array, inverted: bool) -> Found | None:
+    """Where most elements repeat earlier ones, one hash table gives the order of first appearance soonest."""
+    n = len(x)
+    if not _LEAST_SAMPLED <= n < 2**32 or threads_at_hand() > _MOST_IDLE_THREADS:
+        return None
+    repeats = _repeats(x)
+    if 2 * repeats[1] > repeats @ np.arange(len(repeats)):
+        return None
+    limit = min(n // 3, 2 * _expected_keys(repeats) + 256 + n * int(repeats[1]) // min(n // 16, 4096))
+    ids = np.empty(n, np.int64) if inverted else NONE
+    values = _hashed(x, limit, min(16 * limit, max(2 * limit, 1 << 16)).bit_length(), ids)
+    return None if values is None else Found(values, None, ids if inverted else None)
 
 
 def _by_sorting(x: Array, bias: int, wanted: Wanted) -> Found:
