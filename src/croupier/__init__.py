@@ -15,6 +15,14 @@ _MODULES = {
     "ops.shuffle": ("permutation", "shuffle", "take"),
     "order.permutation": ("Permutation",),
     "rows.collate": ("collate", "unbatch"),
+    "views.subset": ("subset", "shuffled", "filtered", "grouped"),
+    "views.batched": ("batched",),
+    "views.mapped": ("mapped",),
+    "views.concat": ("concat", "mix"),
+    "views.windows": ("windows",),
+    "views.splits": ("split_rows", "kfolds", "leave_p_out", "time_folds"),
+    "views.resample": ("oversample", "undersample", "sample"),
+    "views.padding": ("pad_sequences",),
     "runtime.threads": ("get_num_threads", "set_num_threads"),
 }
 

@@ -71,12 +71,6 @@ class IndexedFeed(Feed):
     def is_within(self, size: int) -> bool:
         return self.length * max(self.row_bytes, 16) <= size
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_rows": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _rows=rows_of(state["_data"]))
-
     def order(self) -> dict[str, Any]:
         if self._views is None:
             facts = [fact for rows in self._rows.walk() for fact in rows.facts()]

@@ -9,10 +9,9 @@ import numpy as np
 from croupier.kernels.cpu import order as kernels
 from croupier.order.indices import checked_index, checked_indices
 from croupier.order.seeds import Parts, Seed, derive_key, plain_seed, seed_parts
-from croupier.order.span import ORDER_NS, Order, Span
+from croupier.order.span import Order, Span, index_array, through
 from croupier.runtime.arguments import whole
 from croupier.runtime.memory import Array
-from croupier.runtime.threads import parallel_ranges
 
 MAX_LENGTH = 2**62
 
@@ -35,6 +34,7 @@ class Permutation(Order):
         self.parts = seed_parts(seed)
         self.spec = expanded(self.n, self.parts)
         self.inverted = False
+        self.seed_was_drawn = seed is None
 
     @property
     def seed(self) -> int | Parts:
@@ -71,10 +71,8 @@ class Permutation(Order):
             return int(one[0])
         if isinstance(at, slice) and (places := range(self.n)[at]).step == 1:
             return Span(self, places.start, len(places)).array()
-        rows = checked_indices(at, self.n).copy()
-        flat = rows.reshape(-1)
-        parallel_ranges(lambda a, b: self.apply(flat[a:b]), len(flat), ORDER_NS)
-        return rows
+        wanted = checked_indices(at, self.n)
+        return index_array(through(wanted.reshape(-1), self)).reshape(wanted.shape)
 
     def __iter__(self) -> Iterator[int]:
         for start in range(0, self.n, 4096):

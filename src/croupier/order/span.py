@@ -22,7 +22,27 @@ class Order:
         self.apply(out)
 
 
-IN_ORDER = Order()
+class _InOrder(Order):
+    def __reduce__(self) -> str:
+        return "IN_ORDER"
+
+
+IN_ORDER: Order = _InOrder()
+
+
+class Then(Order):
+    """One order, whose rows are the positions of another."""
+
+    def __init__(self, first: Order, second: Order) -> None:
+        self.first, self.second = first, second
+
+    def apply(self, values: Array) -> None:
+        self.first.apply(values)
+        self.second.apply(values)
+
+    def write(self, start: int, run: int, stride: int, skip: int, out: Array) -> None:
+        self.first.write(start, run, stride, skip, out)
+        self.second.apply(out)
 
 
 class Span:
@@ -63,6 +83,12 @@ class Span:
         if self.as_slice() is None:
             self.array()
 
+    def through(self, order: Order) -> "Indices":
+        """The rows that `order` has at these rows."""
+        if self._rows is not None:
+            return through(self._rows, order)
+        return Span(order if self.order is IN_ORDER else Then(self.order, order), self.start, self.count, self.run, self.stride)
+
     def as_slice(self) -> slice | None:
         """The same rows as a slice, if they are consecutive."""
         consecutive = self.order is IN_ORDER and self.run >= self.count
@@ -75,3 +101,12 @@ Indices = Array | Span
 
 def index_array(indices: Indices) -> Array:
     return indices.array() if isinstance(indices, Span) else indices
+
+
+def through(indices: Indices, order: Order) -> Indices:
+    """The rows that `order` has at `indices`. A `Span` stays lazy."""
+    if isinstance(indices, Span):
+        return indices.through(order)
+    rows = indices.copy()
+    parallel_ranges(lambda a, b: order.apply(rows[a:b]), len(rows), ORDER_NS)
+    return rows

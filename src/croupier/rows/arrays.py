@@ -8,7 +8,7 @@ import numpy as np
 from croupier.order.permutation import Permutation
 from croupier.order.span import Indices, Span, index_array
 from croupier.rows import layout
-from croupier.rows.base import Rows, mismatch, same_memory
+from croupier.rows.base import Rows, mismatch, no_column, same_memory
 from croupier.rows.parts import Parts
 from croupier.runtime.memory import FRESH, Array, Memory, address
 
@@ -39,7 +39,7 @@ class ArrayRows(Rows):
     def empty(self, count: int, memory: Memory = FRESH) -> Array:
         """Room for `count` rows. Within a row the axes keep their order in memory, as in channels-last images."""
         data = self.data
-        if data.ndim < 3 or data.flags.c_contiguous:
+        if data.ndim < 3 or data[:1].flags.c_contiguous:
             return memory.empty((count, *data.shape[1:]), data.dtype)
         axes = sorted(range(1, data.ndim), key=lambda axis: -abs(data.strides[axis]))
         if data[:1].transpose(0, *axes).flags.c_contiguous:
@@ -79,6 +79,18 @@ class ArrayRows(Rows):
         dtype = np.result_type(*parts) if self.data.dtype.kind in "SU" else self.data.dtype
         out = memory.empty((sum(map(len, parts)), *self.data.shape[1:]), dtype)
         return np.concatenate(parts, out=out, casting="safe" if dtype.kind in "SU" else "no")
+
+    def column(self, key: Any) -> Rows:
+        if self.data.dtype.names is None:
+            return super().column(key)
+        if key not in self.data.dtype.names:
+            raise no_column(key, self.data.dtype.names)
+        return ArrayRows(self.data[key])
+
+    def sliding(self, size: int, stride: int) -> Rows | None:
+        if type(self) is not ArrayRows or self.data.dtype.hasobject:
+            return None
+        return ArrayRows(np.moveaxis(np.lib.stride_tricks.sliding_window_view(self.data, size, 0), -1, 1)[::stride])
 
     def chain(self, parts: list[Rows]) -> Rows | None:
         arrays = [part.data for part in parts]
@@ -137,6 +149,9 @@ class SubclassRows(ArrayRows):
 
     def part(self, start: int, stop: int) -> Any:
         return self._dressed[start:stop]
+
+    def __reduce__(self) -> Any:
+        return SubclassRows, (self._dressed,)
 
     each = Rows.each
     cut = Rows.cut

@@ -60,6 +60,14 @@ class Rows:
         """The rows of `parts`, which have this one's form, end to end with no copy. `None` if there is no fast way."""
         return None
 
+    def column(self, key: Any) -> "Rows":
+        """One named column."""
+        raise TypeError(f"Data of type {type(self.data).__name__} has no column {key!r}. Pass the values themselves.")
+
+    def sliding(self, size: int, stride: int) -> "Rows | None":
+        """Windows of consecutive rows, as rows themselves, with no copy. `None` if there is no fast way."""
+        return None
+
     def numeric(self, name: str) -> Any:
         """The container with its numbers in arrays that torch can take over. A table becomes a dict of columns."""
         return self.data
@@ -107,6 +115,9 @@ class Rows:
         """What decides which of its children's rows are where. A saved state holds a fingerprint of it."""
         return ()
 
+    def __reduce__(self) -> Any:
+        return rows_of, (self.data,)
+
     def walk(self) -> Iterator["Rows"]:
         yield self
         for child in self.children():
@@ -115,6 +126,10 @@ class Rows:
 
 def mismatch(name: str, rule: str, wanted: object, got: object) -> str:
     return f"{name} must have {rule} {wanted}, but has {got}. Allocate it to match, or leave out= out."
+
+
+def no_column(key: Any, names: Iterable[Any]) -> KeyError:
+    return KeyError(f"The data has no column {key!r}. It has {list(names)[:20]}.")
 
 
 Adapter = Callable[[Any], Rows]

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from croupier.order.span import Indices
 from croupier.rows.base import Rows, join, rows_of
 from croupier.rows.parts import Parts
@@ -13,7 +11,8 @@ from croupier.runtime.memory import FRESH, Array, Memory
 
 def chained(parts: list[Rows]) -> Rows:
     """The rows of `parts`, which all have one form."""
-    return parts[0] if len(parts) == 1 else parts[0].chain(parts) or ChainedRows(parts)
+    fast = parts[0] if len(parts) == 1 else parts[0].chain(parts)
+    return ChainedRows(parts) if fast is None else fast
 
 
 class ChainedRows(Rows):
@@ -39,8 +38,8 @@ class ChainedRows(Rows):
         return rows.batch(moved, memory)
 
     def row(self, index: int) -> Any:
-        part = int(np.searchsorted(self._parts.ends, index, "right"))
-        return self._rows[part].row(index - int(self._parts.starts[part]))
+        part, local = self._parts.locate(index)
+        return self._rows[part].row(local)
 
     def form(self) -> str:
         return self._rows[0].form()

@@ -44,6 +44,9 @@ class ItemRows(Rows):
     def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
         return [item for part in parts for item in part]
 
+    def column(self, key: Any) -> Rows:
+        return ItemRows([item[key] if hasattr(item, "__getitem__") else getattr(item, key) for item in self.each()])
+
     def size(self) -> int:
         return sum(map(_item_size, self.each()))
 

@@ -16,6 +16,12 @@ _KINDS = (
     ("pyarrow", ("Array", "ChunkedArray"), "arrow", "ArrowRows"),
     ("pyarrow", ("Table", "RecordBatch"), "tables", "TableRows"),
     ("croupier.rows.ragged", ("Ragged",), "ragged", "RaggedRows"),
+    ("pandas", ("DataFrame", "Series"), "frames", "FrameRows"),
+    ("polars", ("DataFrame", "Series"), "frames", "FrameRows"),
+    ("scipy.sparse", ("sparray", "spmatrix"), "sparse", "CsrRows"),
+    ("datasets", ("Dataset",), "hugging_face", "dataset_rows"),
+    ("h5py", ("Dataset",), "stored", "StoredRows"),
+    ("zarr", ("Array",), "stored", "StoredRows"),
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from croupier.order.span import Indices, Span
-from croupier.rows.base import Rows, rows_of
+from croupier.rows.base import Rows, no_column, rows_of
 from croupier.rows.chain import chained
 from croupier.rows.structure import Node, matching_values, open_node
 from croupier.runtime.memory import FRESH, Array, Memory
@@ -63,6 +63,15 @@ class NestedRows(Rows):
     def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
         columns = zip(*(matching_values(self._node, part, "Each part") for part in parts), strict=True)
         return self._node.build([f.join(list(column), memory) for f, column in zip(self._fields, columns, strict=True)])
+
+    def column(self, key: Any) -> Rows:
+        if key not in self._node.keys:
+            raise no_column(key, self._node.keys)
+        return self._fields[self._node.keys.index(key)]
+
+    def sliding(self, size: int, stride: int) -> Rows | None:
+        fields = [field.sliding(size, stride) for field in self._fields]
+        return None if any(field is None for field in fields) else NestedRows(self._node.build(fields))
 
     def chain(self, parts: list[Rows]) -> Rows | None:
         if not all(isinstance(part, NestedRows) for part in parts):

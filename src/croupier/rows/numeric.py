@@ -29,7 +29,8 @@ def numbers_in(kind: Any) -> Numbers | None:
     if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation and is_number(kind.value_type):
         return Numbers(numpy_type(kind.value_type), tuple(kind.shape))
     if isinstance(kind, pa.BaseExtensionType) and kind.storage_type.num_fields:
-        return numbers_in(kind.storage_type)
+        inner, shape = numbers_in(kind.storage_type), getattr(kind, "shape", None)  # As Hugging Face's Array2D has.
+        return inner._replace(sizes=tuple(shape)) if inner and shape and len(shape) == len(inner.sizes) else inner
     if is_list(kind) or types.is_fixed_size_list(kind):
         inner = numbers_in(kind.value_type)
         return inner and Numbers(inner.dtype, (getattr(kind, "list_size", None), *inner.sizes))

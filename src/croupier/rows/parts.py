@@ -21,6 +21,11 @@ class Parts:
         guide = self.ends.searchsorted(np.arange((self.length >> shift) + 1, dtype=np.int64) << shift, "right")
         self.search = self.ends, guide, shift
 
+    def locate(self, index: int) -> tuple[int, int]:
+        """The part that has a row, and the row's index in it."""
+        part = int(self.ends.searchsorted(index, "right"))
+        return part, index - int(self.starts[part])
+
     def places(self, firsts: Sequence[int] | Array, strides: Sequence[int] | int) -> "Places":
         """Where rows are, given the place of each part's first row, and the distance between its rows."""
         steps = np.zeros(len(self.ends), np.int64) + strides

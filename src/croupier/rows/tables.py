@@ -9,7 +9,7 @@ import pyarrow as pa
 from croupier.order.span import Indices, index_array
 from croupier.rows.arrow import FEW_ROWS, ArrowRows
 from croupier.rows.arrow_types import index_list
-from croupier.rows.base import Rows
+from croupier.rows.base import Rows, no_column
 from croupier.rows.layout import each_column
 from croupier.runtime.memory import FRESH, Memory
 
@@ -57,6 +57,11 @@ class TableRows(Rows):
     def chain(self, parts: list[Rows]) -> Rows | None:
         tables = all(type(part) is TableRows and isinstance(part.data, pa.Table) for part in parts)
         return TableRows(pa.concat_tables([part.data for part in parts])) if tables else None
+
+    def column(self, key: Any) -> Rows:
+        if key not in self.data.schema.names:
+            raise no_column(key, self.data.schema.names)
+        return ArrowRows(self.data.column(key))
 
     def numeric(self, name: str) -> Any:
         names = self.data.schema.names

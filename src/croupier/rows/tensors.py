@@ -10,6 +10,7 @@ import torch
 from croupier.order.span import Indices, index_array
 from croupier.rows.arrays import ArrayRows
 from croupier.rows.base import Rows, mismatch, same_memory
+from croupier.rows.runs import Runs, bounds_of
 from croupier.runtime.memory import FRESH, Array, Memory
 
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -66,8 +67,11 @@ class TensorRows(Rows):
     def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
         return torch.cat(parts)
 
+    def sliding(self, size: int, stride: int) -> Rows | None:
+        return tensor_rows(self.data.unfold(0, size, stride).movedim(-1, 1)) if self.data.layout is torch.strided else None
+
     def form(self) -> str:
-        return f"{self.data.dtype} tensor on {self.data.device} with rows of shape {tuple(self.data.shape[1:])}"
+        return f"{self.data.dtype} {self.data.layout} tensor on {self.data.device} with rows of shape {tuple(self.data.shape[1:])}"
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
         data = self.data
@@ -141,10 +145,30 @@ class HostTensorRows(TensorRows):
 class ChainedTensors(HostTensorRows):
     row = Rows.taken_row
     part = Rows.part
+    sliding = Rows.sliding
     stored_in = Rows.stored_in
+
+
+class SparseTensorRows(TensorRows):
+    """A CSR matrix, for which torch has no `index_select`."""
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        data = self.data
+        parts = data.values(), data.col_indices(), data.crow_indices()
+        runs = Runs(ArrayRows(bounds_of(parts[2].cpu().numpy())).take(indices))
+        chosen = runs.indices()
+        values, columns = (tensor_rows(part).take(chosen) for part in parts[:2])
+        offsets = torch.from_numpy(runs.offsets).to(data.device)
+        shape = (len(indices), *data.shape[1:])
+        return torch.sparse_csr_tensor(offsets, columns.long(), values, shape, check_invariants=False)
+
+    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+        return torch.cat([part.to_sparse_coo() for part in parts]).to_sparse_csr()
 
 
 def tensor_rows(data: torch.Tensor) -> Rows:
     if not data.ndim:
         raise TypeError("A 0-dimensional tensor has no rows. Give it a first axis, as with torch.atleast_1d.")
+    if data.layout is torch.sparse_csr and data.ndim == 2:
+        return SparseTensorRows(data)
     return HostTensorRows(data) if data.is_cpu and is_plain(data) else TensorRows(data)

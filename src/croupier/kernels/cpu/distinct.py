@@ -5,7 +5,6 @@ An element `x[i]` of any integer type has the key `int64(x[i]) + bias`, which wr
 
 from croupier.kernels.cpu.intrinsics import address_of, high_product, i64, popcount, prefetch, trailing_zeros, u64, wrapping_add
 from croupier.kernels.cpu.jit import inline, kernel
-from croupier.kernels.cpu.simd import scratch
 from croupier.runtime.memory import Array
 
 SLACK = 8
@@ -142,18 +141,11 @@ def hash_ids(x: Array, shift: int, slots: Array, found: Array, ids: Array) -> in
     """
     count, mask = 0, u64(len(slots) - 1)
     found[0] = 0
-    coming = scratch(_AHEAD, u64)
-    for i in range(_AHEAD):
-        coming[i] = _slot(x[min(i, len(x) - 1)], shift)
     for i in range(len(x)):
         value = x[i]
-        if len(slots) > _CACHED_SLOTS:  # Fetch the slot, later its key, and only then compare.
-            slot = coming[i % _AHEAD]
-            coming[i % _AHEAD] = later = _slot(x[u64(min(i + _AHEAD, len(x) - 1))], shift)
-            prefetch(address_of(slots) + 4 * i64(later))
-            prefetch(address_of(found) + found.itemsize * i64(slots[coming[(i + _AHEAD // 2) % _AHEAD]]))
-        else:
-            slot = _slot(value, shift)
+        if len(slots) > _CACHED_SLOTS:
+            prefetch(address_of(slots) + 4 * i64(_slot(x[u64(min(i + _AHEAD, len(x) - 1))], shift)))
+        slot = _slot(value, shift)
         number = slots[slot]
         if found[number] != value or not number:
             probes = 0

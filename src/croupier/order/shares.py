@@ -1,0 +1,32 @@
+"""Dividing whole numbers of rows in given proportions, with exact arithmetic."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from croupier.runtime.memory import Array
+
+
+def apportion(total: int, weights: Sequence[float]) -> list[int]:
+    """Shares that add up to `total`, each within 1 of its due. Rows left over go to the largest remainders."""
+    exact = [Fraction(str(float(weight))) for weight in weights]  # 0.7 means 7/10, not the float that is next to it.
+    whole = sum(exact)
+    dues = [total * weight / whole for weight in exact]
+    shares = [int(due) for due in dues]
+    for i in sorted(range(len(dues)), key=lambda i: shares[i] - dues[i])[: total - sum(shares)]:
+        shares[i] += 1
+    return shares
+
+
+def quotas(counts: Array, sizes: Sequence[int]) -> Array:
+    """How many rows of each class each split gets: all totals are exact, and each entry is within 1 of its due."""
+    total = max(1, int(counts.sum()))
+    products = np.outer(counts.astype(np.int64 if total < 2**31 else object), sizes)
+    table, remainders = (products // total).astype(np.int64), (products % total).astype(np.int64)
+    spare = counts - table.sum(axis=1)
+    for split, size in enumerate(sizes):  # Classes with the most rows to place go first, so that none is left with any.
+        chosen = np.lexsort((-remainders[:, split], -spare))[: size - table[:, split].sum()]
+        table[chosen, split] += 1
+        spare[chosen] -= 1
+    return table

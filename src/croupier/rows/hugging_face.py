@@ -1,0 +1,79 @@
+"""Hugging Face Datasets, read through Arrow as a dict of columns that are typed as for Parquet."""
+
+from typing import Any
+
+import numpy as np
+
+from croupier.order.span import Indices, index_array
+from croupier.rows.arrays import ArrayRows
+from croupier.rows.arrow import UnchunkedRows
+from croupier.rows.base import Rows, rows_of
+from croupier.rows.items import ItemRows
+from croupier.rows.nested import NestedRows
+from croupier.rows.numeric import as_dense, has_nulls, numbers_in
+from croupier.runtime.memory import FRESH, Array, Memory
+
+
+class DatasetRows(Rows):
+    bulk = True
+
+    def __init__(self, data: Any) -> None:
+        self.data, self.length = data, len(data)
+        # `select`, `shuffle` and `filter` leave the table whole, and keep a list of its rows.
+        self._chosen = None if data._indices is None else data._indices.column(0).to_numpy().astype(np.int64)
+        shown = data.column_names if data.format["output_all_columns"] else data.format["columns"]
+        self._columns = NestedRows({name: self._column(name) for name in data.column_names if name in shown})
+        self.row_bytes, self.leaves = self._columns.row_bytes, self._columns.leaves
+
+    def _column(self, name: str) -> Rows:
+        rows = UnchunkedRows(self.data.data.column(name))
+        numbers = numbers_in(rows.data.type)
+        if numbers is None or numbers.shape is None:
+            return rows
+        if numbers.dtype.kind != "f" and has_nulls(rows.data) and (self._chosen is None or has_nulls(rows.take(self._chosen))):
+            return rows
+        return _DenseColumn(rows, numbers.shape, name)
+
+    def _in_table(self, indices: Indices) -> Indices:
+        return indices if self._chosen is None else ArrayRows(self._chosen).take(indices)
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return self._columns.take(index_array(self._in_table(indices)), memory)
+
+    row = Rows.taken_row
+
+    def column(self, key: Any) -> Rows:
+        column = self._columns.column(key)
+        return column if self._chosen is None else rows_of(column.take(self._chosen))
+
+    def form(self) -> str:
+        return self._columns.form()
+
+
+class _DenseColumn(Rows):
+    bulk = True
+
+    def __init__(self, rows: UnchunkedRows, shape: tuple[int, ...], name: str) -> None:
+        self.data, self._rows, self._shape, self._name = rows.data, rows, shape, name
+        self.length, self.row_bytes = rows.length, rows.row_bytes
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        chunks = self._rows.take_chunks(index_array(indices), memory)
+        parts: list[Array] = [as_dense(chunk, self._shape, None, self._name) for chunk in chunks]
+        return parts[0] if len(parts) == 1 and parts[0].flags.writeable else np.concatenate(parts)
+
+    def form(self) -> str:
+        return rows_of(self.take(np.empty(0, np.int64))).form()
+
+
+def _is_decoded(feature: Any) -> bool:
+    """Whether the table holds only the encoded form of some values, as for images and audio."""
+    if isinstance(feature, dict | list):
+        return any(map(_is_decoded, feature.values() if isinstance(feature, dict) else feature))
+    return _is_decoded(feature.feature) if hasattr(feature, "feature") else bool(getattr(feature, "decode", False))
+
+
+def dataset_rows(data: Any) -> Rows:
+    """A dataset that decodes or transforms its rows is asked for them, as items."""
+    shown = [feature for name, feature in data.features.items() if name in data.format["columns"]]
+    return ItemRows(data) if data.format["type"] == "custom" or _is_decoded(shown) else DatasetRows(data)

@@ -1,0 +1,60 @@
+"""SciPy CSR matrices and arrays."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from croupier.order.span import Indices
+from croupier.rows.arrays import ArrayRows
+from croupier.rows.base import Rows
+from croupier.rows.runs import Runs, bounds_of
+from croupier.runtime.memory import FRESH, Memory
+
+
+class CsrRows(Rows):
+    bulk = True
+
+    def __init__(self, data: Any) -> None:
+        if data.format != "csr" or data.ndim != 2:
+            raise TypeError(f"Sparse data must be a CSR matrix, but is {data.ndim}-D {data.format}. Call .tocsr().")
+        self.data, self.length = data, data.shape[0]
+        self.row_bytes = 4 + (data.data.nbytes + data.indices.nbytes) // (self.length or 1)
+        self.leaves = 2
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        data = self.data
+        runs = Runs(ArrayRows(bounds_of(data.indptr)).take(indices))
+        values, columns = (runs.take(np.ascontiguousarray(part), memory) for part in (data.data, data.indices))
+        offsets = runs.offsets.astype(columns.dtype) if runs.total < 2**31 else runs.offsets
+        return type(data)((values, columns, offsets), (len(indices), data.shape[1]))
+
+    def row(self, index: int) -> Any:
+        return self.part(index, index + 1)
+
+    def cut(self, size: int) -> Iterable[Any]:
+        """The constructor's checks cost more than a batch's gather, so one empty matrix is copied and refilled."""
+        data = self.data
+        offsets = data.indptr[np.arange(0, self.length, size)[:, None] + np.arange(size + 1)]
+        bounds = offsets[:, ::size].tolist()
+        offsets -= offsets[:, :1].copy()
+        model = type(data)((data.data[:0], data.indices[:0], np.zeros_like(offsets[0])), (size, data.shape[1]))
+
+        def batches() -> Iterator[Any]:
+            for (start, stop), indptr in zip(bounds, offsets, strict=True):
+                batch = copy.copy(model)
+                batch.data, batch.indices, batch.indptr = data.data[start:stop], data.indices[start:stop], indptr
+                yield batch
+
+        return batches()
+
+    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+        return sparse.vstack(parts, format="csr")
+
+    def size(self) -> int:
+        return 8 * self.length + (4 + self.data.dtype.itemsize) * int(self.data.nnz)
+
+    def form(self) -> str:
+        return f"{self.data.dtype} {type(self.data).__name__} with {self.data.shape[1]} columns"

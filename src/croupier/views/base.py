@@ -1,0 +1,97 @@
+"""What all views share: they are sequences of rows, and `Rows` themselves."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from croupier.ops.out import write_out
+from croupier.ops.shuffle import take
+from croupier.order.indices import checked_index, checked_indices
+from croupier.order.span import IN_ORDER, Indices, Span
+from croupier.rows.base import Rows, rows_of
+from croupier.rows.collate import collate
+from croupier.runtime.memory import FRESH, Array, Memory
+
+_ITERATED_BYTES = 1 << 18
+
+
+class View(Rows):
+    """A lazy view of some data. `v[i]` is a row; `v[slice]` and `v[indices]` gather. It works as a torch Dataset."""
+
+    source: Rows
+    seed_was_drawn = False
+
+    def _stand_on(self, source: Rows, length: int) -> None:
+        self.source, self.length = source, length
+        self.row_bytes, self.leaves, self.bulk = source.row_bytes, source.leaves, source.bulk
+
+    @property
+    def data(self) -> Any:  # type: ignore[override]
+        return self
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, int | np.integer) or getattr(at, "ndim", None) == 0:
+            return self.row(checked_index(at, self.length))
+        return take(self, at)
+
+    def __getitems__(self, indices: Any) -> list[Any]:
+        return self.items(checked_indices(indices, self.length))
+
+    def __iter__(self) -> Iterator[Any]:
+        step = max(1, min(1024, _ITERATED_BYTES // max(1, self.row_bytes))) if self.bulk else 1
+        for start in range(0, self.length, step):
+            yield from self.items(Span(IN_ORDER, start, min(step, self.length - start)))
+
+    def each(self) -> Iterable[Any]:
+        return self
+
+    row = Rows.taken_row
+
+    def unwrapped(self) -> Rows:
+        """The same rows, as plainly as they can be had."""
+        return self
+
+    def form(self) -> str:
+        return self.source.form()
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        return self.source.check_out(out, count, name)
+
+    def footprint(self) -> list[Array]:
+        return self.source.footprint()
+
+    def stored_in(self, out: Any) -> bool:
+        return False
+
+    def children(self) -> Iterable[Rows]:
+        return (self.source,)
+
+    __reduce__ = object.__reduce__
+
+
+class Computed(View):
+    """A view whose `take` makes new values, of whatever kind."""
+
+    def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        rows = rows_of(self.take(indices, memory))
+        return rows.data if rows.bulk else rows.batch(Span(IN_ORDER, 0, rows.length))
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        """Only the results can tell whether `out` fits them, so `fill` checks the rest."""
+        return rows_of(out).check_out(out, count, name)
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        result = self.take(indices)
+        if isinstance(result, list) and result and not isinstance(out, list):
+            result = collate(result)
+        if len(indices):
+            write_out(rows_of(result), Span(IN_ORDER, 0, len(indices)), out)
+
+
+def describe(rows: Rows) -> str:
+    """A few words on a view's source."""
+    return repr(rows) if isinstance(rows, View) else f"{type(rows.data).__name__}[{rows.length}]"

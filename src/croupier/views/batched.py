@@ -1,0 +1,77 @@
+"""`batched`: a view whose items are batches."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from croupier.order.span import IN_ORDER, Indices, Span, index_array
+from croupier.rows.base import Rows, mismatch, rows_of
+from croupier.rows.collate import collate
+from croupier.runtime.arguments import flag, whole
+from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.views.base import View, describe
+
+_SLAB_BYTES = 1 << 20
+
+
+class Batched(View):
+    def __init__(self, source: Rows, batch_size: int, drop_last: bool, collate_fn: Callable[[list[Any]], Any] | None) -> None:
+        self._stand_on(source, source.length // batch_size if drop_last else -(-source.length // batch_size))
+        self.batch_size, self._collate_fn = batch_size, collate_fn
+        self.row_bytes, self.bulk = source.row_bytes * batch_size, False
+
+    def _rows_of(self, index: int) -> Span:
+        start = index * self.batch_size
+        return Span(IN_ORDER, start, min(self.batch_size, self.source.length - start))
+
+    def row(self, index: int) -> Any:
+        rows = self._rows_of(index)
+        return self._collate_fn(self.source.items(rows)) if self._collate_fn else self.source.batch(rows)
+
+    def __iter__(self) -> Iterator[Any]:
+        size, done = self.batch_size, 0
+        together = _SLAB_BYTES // max(1, self.row_bytes)
+        while self.source.bulk and not self._collate_fn and (count := min(together, self.source.length // size - done)) > 1:
+            yield from rows_of(self.source.take(Span(IN_ORDER, done * size, count * size))).cut(size)
+            done += count
+        yield from map(self.row, range(done, self.length))
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return [self.row(index) for index in index_array(indices).tolist()]
+
+    items = take
+
+    def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return collate(self.take(indices))
+
+    def form(self) -> str:
+        return "list"
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        """`out` has a buffer for each batch: it is a list of them, or has one more axis."""
+        buffers = rows_of(out)
+        if self._collate_fn:
+            raise TypeError(f"{name} cannot be used with a collate_fn, which makes its own batches. Leave out= out.")
+        if buffers.length != count:
+            raise ValueError(mismatch(name, "length", count, buffers.length))
+        return [array for buffer in buffers.each() for array in self.source.check_out(buffer, rows_of(buffer).length, name)]
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        pairs = list(zip(map(self._rows_of, index_array(indices).tolist()), rows_of(out).each(), strict=True))
+        for rows, buffer in pairs:
+            self.source.check_out(buffer, len(rows), "Each buffer in out")
+        for rows, buffer in pairs:
+            self.source.fill(rows, buffer)
+
+    def facts(self) -> tuple[Any, ...]:
+        return "batched", self.batch_size, self.length
+
+    def __repr__(self) -> str:
+        return f"batched({describe(self.source)}, {self.length} batches of {self.batch_size})"
+
+
+def batched(data: Any, batch_size: int, *, drop_last: bool = False, collate_fn: Callable[[list[Any]], Any] | None = None) -> Batched:
+    """A view whose item `i` is batch `i` of `data`. `collate_fn` makes a batch from a list of rows."""
+    view = Batched(rows_of(data), whole("batch_size", batch_size, 1), flag("drop_last", drop_last), collate_fn)
+    if view.source.length and not view.length:
+        raise ValueError(f"drop_last=True would drop all {view.source.length} rows. Lower batch_size, or keep the last batch.")
+    return view

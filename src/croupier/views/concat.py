@@ -1,0 +1,123 @@
+"""Views of several data sets: `concat` and `mix`."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from croupier.order.draws import checked_weights
+from croupier.order.maps import Cycles, Interleaving, Lookup
+from croupier.order.permutation import MAX_LENGTH
+from croupier.order.seeds import Seed, seed_parts
+from croupier.order.shares import apportion
+from croupier.order.span import IN_ORDER, Indices, Order, through
+from croupier.rows.base import Rows, rows_of
+from croupier.rows.chain import chained
+from croupier.rows.parts import Parts
+from croupier.runtime.arguments import whole
+from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.views.base import View, describe
+from croupier.views.subset import Subset, beneath
+
+
+class _Piecewise(Order):
+    """Consecutive stretches of positions, each with an order of its own, and its own offset among the rows."""
+
+    def __init__(self, lengths: Sequence[int], orders: Sequence[Order], offsets: Sequence[int]) -> None:
+        self._parts, self._orders, self._offsets = Parts(lengths), orders, offsets
+
+    def apply(self, values: Array) -> None:
+        shares, moved = self._parts.partition(values)
+        rows = []
+        for part, local in shares:
+            self._orders[part].apply(local)
+            rows.append(local + self._offsets[part])
+        if rows:
+            Lookup(np.concatenate(rows)).apply(moved)
+            values[:] = moved
+
+
+class Concat(View):
+    """Subsets among the parts are folded into one order, so that a single gather reads what lies beneath them all."""
+
+    def __init__(self, parts: list[Rows]) -> None:
+        self._parts = parts
+        sources, orders = zip(*map(beneath, [part for part in parts if part.length] or parts[:1]), strict=True)
+        lengths = [part.length for part in parts if part.length] or [0]
+        self._stand_on(chained(list(sources)), sum(lengths))
+        offsets = list(itertools.accumulate((source.length for source in sources), initial=0))
+        plain = all(order is IN_ORDER for order in orders)
+        self._order = IN_ORDER if plain else _Piecewise(lengths, orders, offsets)
+        self._numbered = Parts([part.length for part in parts])
+
+    def _in_source(self, indices: Indices) -> Indices:
+        return indices if self._order is IN_ORDER else through(indices, self._order)
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return self.source.take(self._in_source(indices), memory)
+
+    def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return self.source.batch(self._in_source(indices), memory)
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        self.source.fill(self._in_source(indices), out)
+
+    def row(self, index: int) -> Any:
+        part, local = self._numbered.locate(index)
+        return self._parts[part].row(local)
+
+    def column(self, key: Any) -> Rows:
+        return Concat([part.column(key) for part in self._parts])
+
+    def children(self) -> Iterable[Rows]:
+        return self._parts
+
+    def facts(self) -> tuple[Any, ...]:
+        return "concat", tuple(part.length for part in self._parts)
+
+    def __reduce__(self) -> Any:
+        return Concat, (self._parts,)
+
+    def __repr__(self) -> str:
+        more = f", and {len(self._parts) - 3} more" * (len(self._parts) > 3)
+        return f"concat({', '.join(map(describe, self._parts[:3]))}{more})"
+
+
+def _sources(datasets: Any) -> list[Rows]:
+    if not isinstance(datasets, Iterable) or hasattr(datasets, "shape") or isinstance(datasets, dict | View):
+        raise TypeError(f"datasets must be a list of data sets, but got {type(datasets).__name__}.")
+    parts = [rows_of(data) for data in datasets]
+    if not parts:
+        raise ValueError("datasets is empty. Pass at least one data set.")
+    forms = [(number, part.form()) for number, part in enumerate(parts) if part.length]
+    for number, form in forms:
+        if form != forms[0][1]:
+            raise TypeError(
+                f"All datasets must have one form, but number {forms[0][0]} is: {forms[0][1]}. Number {number} is: "
+                f"{form}. Convert it."
+            )
+    return parts
+
+
+def concat(datasets: Iterable[Any]) -> Concat:
+    """A view of data sets of one form, end to end."""
+    return Concat(_sources(datasets))
+
+
+def mix(datasets: Iterable[Any], weights: Any, *, length: int | None = None, seed: Seed | None = None) -> Subset:
+    """A view of `length` rows, of which each data set has the share that its weight says, spread evenly.
+
+    Each data set goes through its rows in random order, and starts over in another when they run out. `length` is by
+    default the sum of theirs. The view takes no memory for each row.
+    """
+    parts, key = _sources(datasets), seed_parts(seed)
+    total = sum(part.length for part in parts) if length is None else whole("length", length, 0, MAX_LENGTH)
+    counts = apportion(total, checked_weights(weights, len(parts), "data set").tolist())
+    cycled: list[Rows] = []
+    for number, (part, count) in enumerate(zip(parts, counts, strict=True)):
+        if count and not part.length:
+            raise ValueError(f"Data set number {number} is to give {count} rows, but has none. Give it a weight of 0.")
+        cycled.append(Subset(part, Cycles(part.length, (*key, number)), count, "cycled"))
+    order = Interleaving([count for count in counts if count])
+    return Subset(Concat(cycled), order, total, "mix", key, drawn=seed is None)

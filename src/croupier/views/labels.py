@@ -1,0 +1,90 @@
+"""Labels, from arrays or columns, as class numbers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from croupier.ops.unique import unique
+from croupier.order.span import IN_ORDER, Span
+from croupier.rows.base import Rows, rows_of
+from croupier.runtime.memory import Array
+from croupier.runtime.optional import is_instance, is_tensor
+
+
+class Classes(NamedTuple):
+    values: Array
+    """The distinct labels, sorted."""
+    codes: Array
+    """Each row's place among them, in the narrowest type."""
+    counts: Array
+
+    def names(self) -> list[Any]:
+        return list(self.values) if self.values.dtype.kind in "mM" else self.values.tolist()
+
+    def members(self) -> list[Array]:
+        """The rows of each class, in order."""
+        return np.split(np.argsort(self.codes, kind="stable"), self.counts.cumsum())[:-1]
+
+
+def _null(name: str, row: int) -> ValueError:
+    return ValueError(f"{name} is null in row {row}. Give that row a value, or leave it out with subset or filtered.")
+
+
+def _in_arrow(values: Any, name: str) -> Any:
+    """Arrow has a null for all that pandas, Polars and Python call missing."""
+    import pyarrow as pa
+
+    if is_instance(values, "polars", "Series"):
+        values = values.to_arrow()
+    try:
+        array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        raise TypeError(f"{name} must hold values of one type: {error}") from None
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    if array.null_count:
+        raise _null(name, int(np.argmax(array.is_null())))
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _is_foreign(values: Any) -> bool:
+    return any(is_instance(values, *kind) for kind in (("pyarrow", "Array", "ChunkedArray"), ("pandas", "Series", "Categorical"), ("polars", "Series")))
+
+
+def as_array(values: Any, name: str) -> Array:
+    """Any container of plain values as a NumPy array. Nulls and masked values are refused."""
+    if isinstance(values, Rows):
+        values = values.batch(Span(IN_ORDER, 0, values.length))
+    if is_tensor(values):
+        values = values.detach().cpu()
+        return (values.float() if values.is_floating_point() and values.element_size() < 4 else values).numpy()
+    if np.ma.is_masked(values):
+        raise _null(name, int(np.argmax(values.mask)))
+    return _in_arrow(values, name).to_numpy(zero_copy_only=False) if _is_foreign(values) else np.asarray(values)
+
+
+def classes_of(rows: Rows, labels: Any, name: str) -> Classes:
+    """`labels` has a value for each row, or names a column."""
+    if isinstance(labels, str | int):
+        labels, name = rows.column(labels), f"{name}={labels!r}"
+    if isinstance(labels, Rows):
+        labels = labels.take(Span(IN_ORDER, 0, labels.length))
+    if isinstance(labels, list | tuple) and len(labels) and not isinstance(labels[0], str):
+        labels = rows_of(list(labels)).batch(Span(IN_ORDER, 0, len(labels)))
+    codes = None
+    if _is_foreign(labels) or isinstance(labels, list | tuple) or getattr(labels, "dtype", None) == np.dtype(object):
+        labels = _in_arrow(labels, name)
+        if not str(labels.type).startswith(("int", "uint", "null")):  # Arrow hashes text far faster than NumPy sorts it.
+            encoded = labels.dictionary_encode()
+            labels, codes = encoded.dictionary, encoded.indices.to_numpy()
+    values = as_array(labels, name)
+    found = values.shape if codes is None else codes.shape
+    if found != (rows.length,) and found != (rows.length, 1):
+        raise ValueError(f"{name} must have one value for each of the {rows.length} rows, but has shape {found}.")
+    distinct, inverse = unique(values.ravel(), return_inverse=True)
+    inverse = inverse.astype(np.min_scalar_type(len(distinct)))
+    if codes is not None:
+        inverse = inverse[codes]
+    if len(distinct) and distinct[-1] != distinct[-1]:
+        raise _null(name, int(np.argmax(inverse)))
+    return Classes(distinct, inverse, np.bincount(inverse, minlength=len(distinct)))

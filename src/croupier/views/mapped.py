@@ -1,0 +1,39 @@
+"""`mapped`: a view that passes rows through a function."""
+
+from collections.abc import Callable
+from typing import Any
+
+from croupier.order.span import IN_ORDER, Indices, Span
+from croupier.rows.base import Rows, rows_of
+from croupier.runtime.memory import FRESH, Memory
+from croupier.views.base import Computed, describe
+
+
+class Mapped(Computed):
+    def __init__(self, source: Rows, fn: Callable[[Any], Any], batched: bool) -> None:
+        self._stand_on(source, source.length)
+        self._fn, self._batched, self.bulk = fn, batched, False
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        if not self._batched:
+            return [self._fn(row) for row in self.source.items(indices)]
+        result = self._fn(self.source.take(indices, memory))
+        if (length := rows_of(result).length) != len(indices):
+            raise ValueError(f"mapped's function must keep every row, but made {length} of {len(indices)}. Use filtered.")
+        return result
+
+    def form(self) -> str:
+        return rows_of(self.take(Span(IN_ORDER, 0, min(1, self.length)))).form() if self._batched else "list"
+
+    def __repr__(self) -> str:
+        return f"mapped({describe(self.source)}, {getattr(self._fn, '__name__', type(self._fn).__name__)})"
+
+
+def mapped(data: Any, fn: Callable[[Any], Any], *, batched: bool = False) -> Mapped:
+    """A view whose item `i` is `fn(data[i])`, computed whenever it is read.
+
+    With `batched`, `fn` gets many rows at a time, and returns as many.
+    """
+    if not callable(fn):
+        raise TypeError(f"fn must be a function, but got {fn!r:.80}.")
+    return Mapped(rows_of(data), fn, batched)

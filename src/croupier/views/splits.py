@@ -1,0 +1,127 @@
+"""Splits and folds. Each part is a view, whose `.indices` say which rows it has."""
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import partial
+from typing import Any, overload
+
+import numpy as np
+
+from croupier.order.maps import Gap, Progression
+from croupier.order.seeds import Seed
+from croupier.order.shares import apportion
+from croupier.rows.base import Rows, rows_of
+from croupier.runtime.arguments import whole
+from croupier.views.assignment import Assignment
+from croupier.views.subset import Subset
+
+Fold = tuple[Subset, Subset]
+
+
+class Folds(Sequence[Fold]):
+    """(train, valid) pairs, each made when it is asked for."""
+
+    def __init__(self, make: Callable[[int], Fold], count: int) -> None:
+        self._make, self._numbers = make, range(count)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    @overload
+    def __getitem__(self, at: int) -> Fold: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Fold]: ...
+    def __getitem__(self, at: int | slice) -> Fold | list[Fold]:
+        return list(map(self._make, self._numbers[at])) if isinstance(at, slice) else self._make(self._numbers[at])
+
+    def __repr__(self) -> str:
+        return f"Folds({len(self)} pairs)"
+
+
+def _sizes(sizes: Any, n: int) -> tuple[list[int], bool]:
+    """The rows of each split, and whether they were given as counts."""
+    given = list(sizes) if np.iterable(sizes) else [sizes]
+    if not given or not all(isinstance(size, numbers.Real) and not isinstance(size, bool) for size in given):
+        raise TypeError(f"sizes must be a count or a fraction, or several, but got {sizes!r}.")
+    counts = all(isinstance(size, numbers.Integral) for size in given)
+    total = n if counts else 1
+    if not np.iterable(sizes):
+        given.append(n - sizes if counts else float(1 - Decimal(str(float(sizes)))))
+    if not all(size >= 0 for size in given) or not math.isclose(sum(given), total, rel_tol=0, abs_tol=1e-6):
+        kind = f"counts that add up to the {n} rows" if counts else "fractions that add up to 1"
+        raise ValueError(f"sizes must be {kind}, none negative, but got {sizes!r}. Add a split for any rows left over.")
+    return [int(size) for size in given] if counts else apportion(n, given), counts
+
+
+def split_rows(
+    data: Any, sizes: Any, *, shuffle: bool = False, seed: Seed | None = None, stratify: Any = None, groups: Any = None
+) -> tuple[Subset, ...]:
+    """Views that share out the rows of `data`.
+
+    Args:
+        sizes: counts or fractions, one for each split. A single one means itself and the rest.
+        shuffle: choose rows at random, by `seed`. Otherwise earlier rows go to earlier splits.
+        stratify: labels, or a column's name. Each class is split in the same proportions.
+        groups: labels, or a column's name. Rows with one label stay together, so sizes are only approximate.
+    """
+    rows = rows_of(data)
+    wanted, exact = _sizes(sizes, rows.length)
+    assignment = Assignment(rows, "split", shuffle, seed, stratify, groups)
+    assignment.assign(wanted)
+    if exact and assignment.sizes != wanted:
+        raise ValueError(f"Whole groups give splits of {assignment.sizes} rows, not {wanted}. Give sizes as fractions.")
+    return tuple(map(assignment.view, range(len(wanted))))
+
+
+def _around(assignment: Assignment, fold: int) -> Fold:
+    return assignment.view(fold, inside=False), assignment.view(fold)
+
+
+def kfolds(
+    data: Any, k: int = 5, *, shuffle: bool = False, seed: Seed | None = None, stratify: Any = None, groups: Any = None
+) -> Folds:
+    """`k` (train, valid) pairs of views, in which each row is validated once. The options are those of `split_rows`."""
+    rows, k = rows_of(data), whole("k", k, 2)
+    if k > rows.length:
+        raise ValueError(f"k must be at most the number of rows, {rows.length}, but got {k}.")
+    assignment = Assignment(rows, "fold", shuffle, seed, stratify, groups)
+    if (classes := assignment.classes) is not None and classes.counts.min() < k:
+        raise ValueError(
+            f"Class {classes.names()[classes.counts.argmin()]!r} has {classes.counts.min()} rows, too few for {k} "
+            "folds. Lower k, or merge or leave out that class."
+        )
+    assignment.assign([rows.length // k + (fold < rows.length % k) for fold in range(k)])
+    return Folds(partial(_around, assignment), k)
+
+
+def _block(rows: Rows, start: int, size: int) -> Subset:
+    return Subset(rows, Progression(start), size, "fold", start)
+
+
+def _leaving_out(rows: Rows, p: int, fold: int) -> Fold:
+    start, size = fold * p, min(p, rows.length - fold * p)
+    return Subset(rows, Gap(start, size), rows.length - size, "fold", "around", start), _block(rows, start, size)
+
+
+def leave_p_out(data: Any, p: int = 1) -> Folds:
+    """A (train, valid) pair for each block of `p` consecutive rows. The last block may be shorter."""
+    rows, p = rows_of(data), whole("p", p, 1)
+    if p >= rows.length:
+        raise ValueError(f"p must be below the number of rows, {rows.length}, so that some are left to train on, but got {p}.")
+    return Folds(partial(_leaving_out, rows, p), -(-rows.length // p))
+
+
+def _up_to(rows: Rows, first: int, size: int, gap: int, fold: int) -> Fold:
+    return _block(rows, 0, first + fold * size - gap), _block(rows, first + fold * size, size)
+
+
+def time_folds(data: Any, k: int = 5, *, gap: int = 0) -> Folds:
+    """`k` pairs that validate on one of the last `k` blocks, and train on all rows up to `gap` before it."""
+    rows, k, gap = rows_of(data), whole("k", k, 1), whole("gap", gap)
+    size = rows.length // (k + 1)
+    first = rows.length - k * size
+    if not size or first <= gap:
+        raise ValueError(f"{rows.length} rows are too few for {k} folds with a gap of {gap}. Lower k or gap.")
+    return Folds(partial(_up_to, rows, first, size, gap), k)

@@ -1,0 +1,72 @@
+"""`windows`: a view of runs of consecutive rows."""
+
+from typing import Any
+
+import numpy as np
+
+from croupier.order.span import IN_ORDER, Indices, Span, index_array
+from croupier.rows.base import Rows, rows_of
+from croupier.rows.structure import map_leaves
+from croupier.runtime.arguments import whole
+from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.optional import is_tensor
+from croupier.views.base import Computed, describe
+
+
+class Windows(Computed):
+    """Where the source can be seen with one more axis, a window is one row of that. Otherwise its rows are listed."""
+
+    def __init__(self, source: Rows, size: int, stride: int) -> None:
+        self._stand_on(source, (source.length - size) // stride + 1)
+        self._size, self._stride = size, stride
+        self._sliding = source.sliding(size, stride)
+        self.row_bytes *= size
+        self.bulk = self._sliding is not None and self._sliding.bulk
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        if self._sliding is not None:
+            return self._sliding.take(indices, memory)
+        rows = (index_array(indices)[:, None] * self._stride + np.arange(self._size)).ravel()
+        gathered = self.source.take(rows, memory)
+
+        def folded(leaf: Any) -> Any:
+            if isinstance(leaf, np.ndarray) or is_tensor(leaf):
+                return leaf.reshape(len(indices), self._size, *leaf.shape[1:])
+            return list(rows_of(leaf).cut(self._size)) if len(rows) else []
+
+        return folded(gathered) if not list(rows_of(gathered).children()) else map_leaves(folded, gathered)
+
+    def row(self, index: int) -> Any:
+        return self.source.take(Span(IN_ORDER, index * self._stride, self._size))
+
+    def unwrapped(self) -> Rows:
+        return self if self._sliding is None else self._sliding
+
+    def form(self) -> str:
+        return rows_of(self.take(Span(IN_ORDER, 0, 1))).form()
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        return (super() if self._sliding is None else self._sliding).check_out(out, count, name)
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        if self._sliding is None:
+            return super().fill(indices, out)
+        self._sliding.fill(indices, out)
+
+    def facts(self) -> tuple[Any, ...]:
+        return "windows", self._size, self._stride
+
+    def __reduce__(self) -> Any:
+        return Windows, (self.source, self._size, self._stride)
+
+    def __repr__(self) -> str:
+        return f"windows({describe(self.source)}, {self.length} of size {self._size})"
+
+
+def windows(data: Any, size: int, *, stride: int = 1) -> Windows:
+    """A view whose item `i` is the rows from `i * stride` to `i * stride + size`. Only whole windows count."""
+    rows = rows_of(data)
+    size, stride = whole("size", size, 1), whole("stride", stride, 1)
+    if size > rows.length:
+        raise ValueError(f"size must be at most the number of rows, {rows.length}, but got {size}.")
+    return Windows(rows, size, stride)
