@@ -35,7 +35,7 @@ def views():
             slow = DataLoader(theirs, 256, sampler=rng.permutation(len(view))[:50_000].tolist())
             yield Race("  beside DataLoader", lambda: drain(ours), {"DataLoader": lambda: drain(slow)}, check, 50, {"DataLoader": len(view) / 50_000})
     picks, out = rng.integers(0, len(train), 10**6), matrix(10**6, 16)
-    check = lambda result: np.array_equal(result, x[train.indices[picks]])
+    check = lambda result: np.array_equal(result, train[:][picks])
     yield Race("take(view, 1e6 rows, out=)", lambda: croupier.take(train, picks, out=out), {"without out": lambda: croupier.take(train, picks)}, check, 1)
 
 
@@ -65,10 +65,10 @@ def containers():
             ("pandas, also text and categories", mixed, {"iloc loop": lambda: loop(n, size, lambda i: mixed.iloc[i])}, same_ids, 3),
             ("Polars, also text", polars, {"gather loop": lambda: loop(n, size, lambda i: polars[i])}, same_ids, 3),
             ("CSR, 20 entries a row", csr, {"X[indices] loop": lambda: loop(n, size, lambda i: csr[i])}, lambda b, i: not (b != csr[i]).nnz, 3),
-            ("Hugging Face Dataset", dataset, {"shuffle().iter, as Arrow": lambda: drain(dataset.with_format("arrow").shuffle(keep_in_memory=True).take(n // 50).iter(size))}, same_ids, 5),
+            ("Hugging Face Dataset", dataset, {"shuffle().iter, as Arrow": lambda: drain(dataset.with_format("arrow").shuffle(keep_in_memory=True).iter(size))}, same_ids, 5),
         ):
             ours = loader(data, size)
-            yield Race(f"{name}, batch {size}", lambda: drain(ours), peers, epoch_is(ours, right), target, {"shuffle().iter, as Arrow": 50})
+            yield Race(f"{name}, batch {size}", lambda: drain(ours), peers, epoch_is(ours, right), target)
 
 
 @benchmark

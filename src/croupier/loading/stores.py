@@ -69,12 +69,12 @@ class ArrayStore(Store):
             # Pages that are never written cost nothing, so this takes the whole capacity unless that is absurd.
             wanted = min(self._capacity + len(chunk), max(4 * end, (1 << 30) // max(1, self._width)))
             old, self._array = self._array, np.empty((max(wanted, end + end // 8), *self._shape), self._dtype)
-            self._array[:size] = old[:size]
+            self._array[:size], self._address = old[:size], address(self._array)
         self._array[size:end] = chunk
 
     def remove(self, draw: Draw) -> Any:
         out = np.empty((draw[2], *self._shape), self._dtype)
-        draw_out(*draw, address(self._array), self._width, address(out))
+        draw_out(*draw, self._address, self._width, address(out))
         return out
 
     def contents(self, size: int) -> Any:

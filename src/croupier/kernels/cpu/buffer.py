@@ -1,20 +1,25 @@
 """Drawing rows out of a buffer. Stored states depend on the draws: see docs/order.md."""
 
 from croupier.kernels.cpu.gather import copy_row, prefetch_row
+from croupier.kernels.cpu.intrinsics import i64
 from croupier.kernels.cpu.jit import kernel
 from croupier.kernels.cpu.order import below
+from croupier.kernels.cpu.simd import scratch
 
-_AHEAD = 24
+_BLOCK = 64
 
 
 @kernel
 def draw_out(key: int, drawn: int, count: int, size: int, store: int, width: int, target: int) -> None:
     """Move `count` uniform rows of the `size` at `store` to `target`. The last row fills each hole."""
-    for i in range(-_AHEAD, count):
-        if i + _AHEAD < count:
-            prefetch_row(store + below(key, drawn + i + _AHEAD, size - i - _AHEAD) * width, width)
-        if i >= 0:
-            hole, last = store + below(key, drawn + i, size - i) * width, store + (size - i - 1) * width
-            copy_row(target + i * width, hole, width)
-            if hole != last:
-                copy_row(hole, last, width)
+    holes = scratch(_BLOCK, i64)
+    for start in range(0, count, _BLOCK):
+        some = min(_BLOCK, count - start)
+        for i in range(some):
+            holes[i] = store + below(key, drawn + start + i, size - start - i) * width
+            prefetch_row(holes[i], width)
+        for i in range(some):
+            last = store + (size - start - i - 1) * width
+            copy_row(target + (start + i) * width, holes[i], width)
+            if holes[i] != last:
+                copy_row(holes[i], last, width)

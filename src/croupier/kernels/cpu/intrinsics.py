@@ -11,9 +11,11 @@ from numba.extending import intrinsic
 
 # Numba widens the result of all integer arithmetic, so kernels narrow it again with these.
 u8: Any = np.uint8
+u16: Any = np.uint16
 u32: Any = np.uint32
 u64: Any = np.uint64
 i64: Any = np.int64
+f32: Any = np.float32
 
 LINE = 64
 """The bytes in a cache line."""
@@ -109,3 +111,13 @@ def byte_at(builder: Any, address: Any) -> Any:
 def wrapping_add(builder: Any, a: Any, b: Any) -> Any:
     """`a + b` modulo 2**64. Numba's own `+` lets LLVM assume that signed integers never overflow."""
     return builder.add(a, b)
+
+
+@operation(types.float32, types.uint32)
+def float_of_bits(builder: Any, bits: Any) -> Any:
+    return builder.bitcast(bits, ir.FloatType())
+
+
+@operation(types.uint32, types.float32)
+def bits_of_float(builder: Any, value: Any) -> Any:
+    return builder.bitcast(value, _I32)

@@ -126,6 +126,26 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return (types.void(array, types.int64, vector), emit) if vector.element == array.dtype else None
 
 
+@intrinsic(prefer_literal=True)
+def load_at(_: Any, address: Any, count: Any, of: Any) -> Any:
+    """`load`, from an address."""
+    vector = _Vector(of.dtype, count.literal_value)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(builder.inttoptr(values[0], context.get_value_type(vector).as_pointer()), align=1)
+
+    return vector(types.int64, count, of), emit
+
+
+@intrinsic
+def store_at(_: Any, address: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        builder.store(values[1], builder.inttoptr(values[0], values[1].type.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, vector), emit
+
+
 @intrinsic
 def transpose(_: Any, targets: Any, sources: Any, of: Any) -> Any:
     """Copy a square whose rows have 32 bytes, transposed. Both vectors hold the addresses of rows.
@@ -184,37 +204,10 @@ def lane_bits(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def convert(_: Any, vector: Any, to: Any) -> Any:
-    """Each lane as the type `to`. Integers stay integers, and floats stay floats."""
-    old, new = vector.element, to.dtype
-    result = _Vector(new, vector.count)
-    if isinstance(old, types.Float):
-        name = "fpext" if new.bitwidth > old.bitwidth else "fptrunc"
-    else:
-        name = "trunc" if new.bitwidth < old.bitwidth else "sext" if old.signed else "zext"
-    return result(vector, to), lambda context, b, _, values: getattr(b, name)(values[0], context.get_value_type(result))
-
-
-@intrinsic
 def reinterpret(_: Any, vector: Any, to: Any) -> Any:
     """The same bits as lanes of the type `to`."""
     result = _Vector(to.dtype, vector.count * vector.element.bitwidth // to.dtype.bitwidth)
     return result(vector, to), lambda context, b, _, values: b.bitcast(values[0], context.get_value_type(result))
-
-
-@intrinsic(prefer_literal=True)
-def every(_: Any, vector: Any, step: Any, first: Any) -> Any:
-    """`vector[first::step]`, for constants."""
-    lanes = list(range(first.literal_value, vector.count, step.literal_value))
-    result = _Vector(vector.element, len(lanes))
-    return result(vector, step, first), lambda _, builder, __, values: _shuffle(builder, values[0], values[0], lanes)
-
-
-@intrinsic
-def interleave(_: Any, a: Any, b: Any) -> Any:
-    """`a[0], b[0], a[1], b[1], ...`"""
-    lanes = [lane + side for lane in range(a.count) for side in (0, a.count)]
-    return _Vector(a.element, 2 * a.count)(a, b), lambda _, builder, __, values: _shuffle(builder, *values, lanes)
 
 
 @intrinsic(prefer_literal=True)

@@ -1,0 +1,211 @@
+"""Dense pooling. A vector's lanes are planes, so one loop serves every window, and both layouts.
+
+A band of rows of a block of planes is staged with its planes side by side, pooled, and written back. Where the planes
+already lie side by side, as in channels-last images, they are used where they are.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from croupier.kernels.cpu.intrinsics import LINE, address_of, i64, move, prefetch, u32, u64
+from croupier.kernels.cpu.jit import inline, kernel
+from croupier.kernels.cpu.simd import Lanes, load, load_at, scratch, splat, store, store_at, transpose, where
+from croupier.runtime.memory import Array
+
+Planes = tuple[int, int, int, int]
+"""An array's address, and its bytes between images, channels and pixels."""
+Blocks = tuple[int, int, int]
+"""The number of planes, of channels, and of planes in a group. A block of planes stays within one group."""
+Shape = tuple[int, int, int]
+"""The width of the input, and the dilation down and across."""
+
+FIRST, COUNT, PADDED = 0, 1, 2
+"""For each output row or column, a table has its window's first row or column inside the image, how many are inside,
+and how many count towards an average."""
+
+_HALF = LINE // 2
+
+
+@inline
+def beats(value: Any, best: Any) -> Any:
+    """The rule for the maximum, for numbers and for lanes: the first of equals stays, and a NaN always wins."""
+    return (value > best) | (value != value)
+
+
+@inline
+def _locate(planes: Planes, first: int, last: int, channels: int, pixel: int, lanes: Array) -> bool:
+    """Write each lane's address of `pixel`. Spare lanes repeat the last plane. Return whether they are side by side."""
+    image, channel = first // channels, first % channels
+    packed = True
+    for lane in range(len(lanes)):
+        lanes[lane] = planes[0] + image * planes[1] + channel * planes[2] + pixel * planes[3]
+        packed &= lanes[lane] == lanes[0] + lane * (LINE // len(lanes))
+        if first + lane < last:
+            image, channel = image + (channel + 1 == channels), 0 if channel + 1 == channels else channel + 1
+    return packed
+
+
+@inline
+def _block(item: int, blocks: Blocks, bands: int, width: int) -> tuple[int, int, int]:
+    """An item's first and last plane, and its band. A group's blocks come together, since they share cache lines."""
+    planes, _, group = blocks
+    count = -(-group // width)
+    start = item // (count * bands) * group
+    first = start + min(item % count * width, max(0, group - width))
+    return first, min(planes, start + group, first + width) - 1, item // count % bands
+
+
+@functools.cache
+def _stager(size: int) -> Callable[[Array, int, int, int, bool], None]:
+    side = _HALF // size
+    bits = u32 if size == 4 else u64
+
+    @kernel
+    def stage(lanes: Array, step: int, staged: int, count: int, inwards: bool) -> None:
+        """Copy `count` pixels, `step` bytes apart in each lane, to or from whole lines at `staged`."""
+        if step == size and count >= side:
+            lines = scratch(side, i64)
+            for k in range(side):
+                lines[k] = staged + k * LINE
+            for pixel in range(0, count, side):
+                at = min(pixel, count - side)
+                for half in range(2):
+                    rows, columns = load(lanes, half * side, side) + at * size, load(lines, 0, side) + (at * LINE + half * _HALF)
+                    transpose(columns if inwards else rows, rows if inwards else columns, bits)
+                for k in range(side):
+                    prefetch(lanes[u64((pixel & side) + k)] + at * size + 4 * LINE)
+            return
+        for half in range(2):
+            first = lanes[half * side]
+            together = True
+            for k in range(side):
+                together &= lanes[half * side + k] == first + k * size
+            for pixel in range(count):
+                line = staged + pixel * LINE + half * _HALF
+                if together:
+                    move(line if inwards else first + pixel * step, first + pixel * step if inwards else line, _HALF)
+                    continue
+                for k in range(side):
+                    cell = lanes[u64(half * side + k)] + pixel * step
+                    move(line + k * size if inwards else cell, cell if inwards else line + k * size, size)
+
+    return stage
+
+
+@functools.cache
+def forward(size: int, maximum: bool) -> Callable[..., None]:
+    """The kernel for floats of `size` bytes."""
+    width, stage = LINE // size, _stager(size)
+    real: Any = np.float32 if size == 4 else np.float64
+
+    @kernel
+    def pool(x: Planes, y: Planes, blocks: Blocks, shape: Shape, down: Array, across: Array, bands: Array, relu: bool, room: Array, start: int, stop: int) -> None:
+        """`bands` has each band's first and last output row, and input row. `room` has lines for both."""
+        sources, targets = scratch(width, i64), scratch(width, i64)
+        for item in range(start, stop):
+            first, last, band = _block(item, blocks, len(bands), width)
+            top, bottom, high, low = bands[band, 0], bands[band, 1], bands[band, 2], bands[band, 3]
+            pixels = (low - high) * shape[0]
+            source, step = address_of(room) + -address_of(room) % LINE, LINE
+            target, pitch = source + pixels * LINE, LINE
+            if _locate(x, first, last, blocks[1], high * shape[0], sources):
+                source, step = sources[0], x[3]
+            else:
+                stage(sources, x[3], source, pixels, True)
+            direct = _locate(y, first, last, blocks[1], top * len(across), targets)
+            if direct:
+                target, pitch = targets[0], y[3]
+            to, next_row, next_column = target, shape[1] * shape[0] * step, shape[2] * step
+            for row in range(top, bottom):
+                line, tall = source + (down[u64(row), FIRST] - high) * shape[0] * step, down[u64(row), COUNT]
+                for column in range(len(across)):
+                    corner = line + across[column, FIRST] * step
+                    result = splat(real(-np.inf if maximum else 0), width)
+                    for _ in range(tall):
+                        at, end = corner, corner + across[column, COUNT] * next_column
+                        while at != end:
+                            value = load_at(at, width, real)
+                            result = where(beats(value, result), value, result) if maximum else result + value
+                            at += next_column
+                        corner += next_row
+                    if not maximum:
+                        result = result / real(down[u64(row), PADDED] * across[column, PADDED])
+                    elif relu:
+                        result = where(result < 0, 0, result)
+                    store_at(to, result)
+                    to += pitch
+            if not direct:
+                stage(targets, y[3], target, (bottom - top) * len(across), False)
+
+    return pool
+
+
+@functools.cache
+def backward(size: int, maximum: bool) -> Callable[..., None]:
+    """The kernel for floats of `size` bytes. Each pixel's gradients are added in the order of the outputs."""
+    width, stage = LINE // size, _stager(size)
+    real: Any = np.float32 if size == 4 else np.float64
+    number = u32 if size == 4 else u64
+
+    @inline
+    def route(gradient: Lanes, source: int, step: int, corner: int, tall: int, wide: int, shape: Shape, relu: bool, sums: int) -> None:
+        best, winner = splat(real(-np.inf), width), splat(number(corner), width)
+        for _ in range(tall):
+            pixel = corner
+            while pixel != corner + wide * shape[2]:
+                value = load_at(source + pixel * step, width, real)
+                wins = beats(value, best)
+                best, winner = where(wins, value, best), where(wins, number(pixel), winner)
+                pixel += shape[2]
+            corner += shape[1] * shape[0]
+        winners, shares = scratch(width, number), scratch(width, real)
+        store(winners, 0, winner)
+        store(shares, 0, where(best <= 0, 0, gradient) if relu else gradient)
+        for lane in range(width):
+            cell = sums + i64(winners[lane]) * LINE + lane * size
+            store_at(cell, load_at(cell, 1, real) + shares[lane])
+
+    @kernel
+    def unpool(x: Planes, grad: Planes, out: Planes, blocks: Blocks, shape: Shape, down: Array, across: Array, bands: Array, relu: bool, room: Array, start: int, stop: int) -> None:
+        """`bands` also has the rows that each band writes. It pools every window that touches them."""
+        lanes = scratch(width, i64)
+        for item in range(start, stop):
+            first, last, band = _block(item, blocks, len(bands), width)
+            top, bottom, high, low = bands[band, 0], bands[band, 1], bands[band, 2], bands[band, 3]
+            pixels = (low - high) * shape[0]
+            sums = address_of(room) + -address_of(room) % LINE
+            source, step, given, pitch = sums + pixels * LINE, LINE, sums + 2 * pixels * LINE, LINE
+            if maximum:
+                if _locate(x, first, last, blocks[1], high * shape[0], lanes):
+                    source, step = lanes[0], x[3]
+                else:
+                    stage(lanes, x[3], source, pixels, True)
+            if _locate(grad, first, last, blocks[1], top * len(across), lanes):
+                given, pitch = lanes[0], grad[3]
+            else:
+                stage(lanes, grad[3], given, (bottom - top) * len(across), True)
+            for pixel in range(pixels):
+                store_at(sums + pixel * LINE, splat(real(0), width))
+            for row in range(top, bottom):
+                line, tall = (down[u64(row), FIRST] - high) * shape[0], down[u64(row), COUNT]
+                for column in range(len(across)):
+                    corner, wide, gradient = line + across[column, FIRST], across[column, COUNT], load_at(given, width, real)
+                    given += pitch
+                    if not maximum:
+                        share = gradient / real(down[u64(row), PADDED] * across[column, PADDED])
+                        for down_by in range(tall):
+                            at = sums + (corner + down_by * shape[0]) * LINE
+                            end = at + wide * LINE
+                            while at != end:
+                                store_at(at, load_at(at, width, real) + share)
+                                at += LINE
+                    elif tall and wide:
+                        route(gradient, source, step, corner, tall, wide, shape, relu, sums)
+            own, end = bands[band, 4], bands[band, 5]
+            _locate(out, first, last, blocks[1], own * shape[0], lanes)
+            stage(lanes, out[3], sums + (own - high) * shape[0] * LINE, (end - own) * shape[0], False)
+
+    return unpool

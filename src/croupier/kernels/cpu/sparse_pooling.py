@@ -1,0 +1,152 @@
+"""Pooling gradients that follow the stored entries of a CSR matrix, and CSR rows to and from dense ones."""
+
+import numpy as np
+
+from croupier.kernels.cpu.halves import widened
+from croupier.kernels.cpu.intrinsics import address_of, prefetch, trailing_zeros, u16, u64
+from croupier.kernels.cpu.jit import inline, kernel
+from croupier.kernels.cpu.pooling import COUNT, FIRST, PADDED, Shape, beats
+from croupier.runtime.memory import Array
+
+Csr = tuple[Array, Array, Array]
+"""Offsets, columns and values."""
+
+AVERAGE, DENSE_MAXIMUM, SPARSE_MAXIMUM = 0, 1, 2
+_AHEAD = 12
+
+
+@kernel
+def disorder(offsets: Array, columns: Array, width: int) -> int:
+    """0 for canonical rows, 1 if some are unsorted or repeat a column, and 2 if any entry is out of bounds."""
+    if offsets[0] < 0 or offsets[-1] > len(columns):
+        return 2
+    worst = 0
+    for row in range(len(offsets) - 1):
+        if offsets[row] > offsets[row + 1]:
+            return 2
+        own = columns[offsets[row] : offsets[row + 1]]
+        later, falls, outside = own[1:], 0, 0
+        for i in range(len(later)):
+            falls += later[i] <= own[i]
+        for i in range(len(own)):
+            outside += u64(own[i]) >= u64(width)
+        worst = max(worst, 2 if outside else 1 if falls else 0)
+    return worst
+
+
+@inline
+def _first_from(columns: Array, low: int, high: int, column: int) -> int:
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if columns[u64(middle)] < column else (low, middle)
+    return low
+
+
+@kernel
+def densify(matrix: Csr, start: int, stop: int, first: int, out: Array) -> None:
+    """Write rows `start` to `stop`, from column `first` on, into a matrix of zeros."""
+    offsets, columns, values = matrix
+    for row in range(start, stop):
+        begin = _first_from(columns, np.int64(offsets[row]), np.int64(offsets[row + 1]), first)
+        for j in range(begin, _first_from(columns, begin, np.int64(offsets[row + 1]), first + out.shape[1])):
+            out[row - start, u64(columns[u64(j)] - first)] = values[u64(j)]
+
+
+@kernel
+def sparsify(dense: Array, first: int, lengths: Array, columns: Array, values: Array) -> int:
+    """List the entries of `dense` that are not zero, in arrays with one place to spare. Return their number."""
+    count = 0
+    for row in range(len(dense)):
+        own, before = dense[row], count
+        for j in range(len(own)):
+            columns[u64(count)], values[u64(count)] = first + j, own[j]
+            count += own[j] != 0
+        lengths[row] = count - before
+    return count
+
+
+@inline
+def _winner(x: Array, half: int, base: int, step: int, corner: int, tall: int, wide: int, shape: Shape, relu: bool) -> int:
+    """The pixel that gets a window's gradient, or -1."""
+    best, winner = -np.inf, corner if tall and wide else -1
+    for _ in range(tall):
+        for k in range(wide):
+            pixel = corner + k * shape[2]
+            stored = x[u64(base + pixel * step)]
+            value = widened(u16(stored), half) if half else stored
+            wins = beats(value, best)
+            best, winner = value if wins else best, pixel if wins else winner
+        corner += shape[1] * shape[0]
+    return -1 if relu and best <= 0 else winner
+
+
+@inline
+def _flush(sums: Array, marks: Array, low: int, high: int, first: int, columns: Array, values: Array, count: int) -> int:
+    """List and clear the marked sums of the pixels from `low` to `high`."""
+    for w in range(low >> 6, (high + 63) >> 6):
+        word = marks[u64(w)]
+        if high < 64 * w + 64:
+            word &= (u64(1) << u64(high & 63)) - u64(1)
+        marks[u64(w)] ^= word
+        while word:
+            pixel = u64(64 * w + trailing_zeros(word))
+            columns[u64(count)], values[u64(count)] = first + np.int64(pixel), sums[pixel]
+            count += sums[pixel] != 0
+            sums[pixel], word = 0, word & (word - u64(1))
+    return count
+
+
+@kernel
+def unpool(
+    mode: int, grad: Csr, x: Array, strides: tuple[int, int, int], half: int, x_offsets: Array, x_columns: Array, x_values: Array,
+    shape: Shape, down: Array, across: Array, reach: int, relu: bool, sums: Array, marks: Array, start: int, stop: int, out: Csr,
+) -> int:
+    """Write the gradient's rows `start` to `stop` to `out`, whose first part gets their lengths. Return the entries.
+
+    A dense `x` is flat, with `strides` in elements. For a sparse one, `x` is a plane of zeros to spell planes out in.
+    `sums` and `marks` are a plane of zeros and its bitmap. No window starts more than `reach` pixels before an
+    earlier one, so pixels further back are final.
+    """
+    offsets, columns, values = grad
+    pixels, outputs, count = len(sums), len(down) * len(across), 0
+    for image in range(start, stop):
+        j, end, before = np.int64(offsets[image]), np.int64(offsets[image + 1]), count
+        while j < end:
+            channel = columns[j] // outputs
+            base, origin, low, high = image * strides[0] + channel * strides[1], channel * pixels, pixels, 0
+            begin = until = 0
+            if mode == SPARSE_MAXIMUM:
+                begin = _first_from(x_columns, np.int64(x_offsets[image]), np.int64(x_offsets[image + 1]), origin)
+                until = _first_from(x_columns, begin, np.int64(x_offsets[image + 1]), origin + pixels)
+            for k in range(begin, until):
+                x[x_columns[k] - origin] = x_values[k]
+            while j < end and (place := u64(columns[u64(j)] - channel * outputs)) < u64(outputs):
+                if mode == DENSE_MAXIMUM:
+                    later = u64(columns[u64(min(j + _AHEAD, end - 1))])
+                    plane, line, spot = later // u64(outputs), later % u64(outputs) // u64(len(across)), later % u64(len(across))
+                    at = image * strides[0] + np.int64(plane) * strides[1] + (down[line, FIRST] * shape[0] + across[spot, FIRST]) * strides[2]
+                    for k in range(min(3, down[line, COUNT])):
+                        prefetch(address_of(x) + (at + k * shape[1] * shape[0] * strides[2]) * x.itemsize)
+                row, column = place // u64(len(across)), place % u64(len(across))
+                corner, tall, wide = down[row, FIRST] * shape[0] + across[column, FIRST], down[row, COUNT], across[column, COUNT]
+                final = down[row, FIRST] * shape[0] - reach
+                if tall and low < final:
+                    count = _flush(sums, marks, low, min(high, final), origin, out[1], out[2], count)
+                    low = pixels if high <= final else final
+                share = values[u64(j)]
+                if mode == AVERAGE:
+                    share /= type(values[0])(down[row, PADDED] * across[column, PADDED])
+                else:
+                    corner = _winner(x, half, base, strides[2], corner, tall, wide, shape, relu)
+                    tall = wide = np.int64(corner >= 0)
+                for down_by in range(tall):
+                    for pixel in range(corner + down_by * shape[0], corner + down_by * shape[0] + wide):
+                        sums[u64(pixel)] += share
+                        marks[u64(pixel >> 6)] |= u64(1) << u64(pixel & 63)
+                        low, high = min(low, pixel), max(high, pixel + 1)
+                j += 1
+            count = _flush(sums, marks, low, high, origin, out[1], out[2], count)
+            for k in range(begin, until):
+                x[x_columns[k] - origin] = 0
+        out[0][image - start] = count - before
+    return count

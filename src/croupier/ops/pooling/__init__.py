@@ -1,0 +1,1 @@
+"""Max and average pooling, forward and backward, on dense and CSR data."""

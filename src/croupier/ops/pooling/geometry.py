@@ -1,0 +1,99 @@
+"""The window geometry that every pooling path uses. The conventions are torch's."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from croupier.kernels.cpu.pooling import COUNT, FIRST
+from croupier.runtime.arguments import flag, whole
+from croupier.runtime.memory import Array
+
+Pair = tuple[int, int]
+
+_BAND_PIXELS = 1024  # A staged pixel is a cache line, and the backward pass stages a band twice. That fits any L2.
+
+
+def _pair(name: str, value: Any, least: int) -> Pair:
+    if type(value) is int and value >= least:
+        return value, value
+    values = tuple(value) if np.iterable(value) else (value,)
+    if len(values) not in (1, 2):
+        raise ValueError(f"{name} must be an int or a pair of them, but got {value!r}.")
+    return whole(name, values[0], least), whole(name, values[-1], least)
+
+
+class Window(NamedTuple):
+    size: Pair
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    ceil_mode: bool
+    count_include_pad: bool
+
+    def output_size(self, height: int, width: int) -> Pair:
+        found = []
+        for length, size, stride, padding, dilation in zip((height, width), *self[:4], strict=True):
+            room = length + 2 * padding - dilation * (size - 1) - 1
+            count = (room + (stride - 1) * self.ceil_mode) // stride + 1
+            if self.ceil_mode and (count - 1) * stride >= length + padding:  # No window starts in the padding.
+                count -= 1
+            found.append(count)
+        if found[0] < 1 or found[1] < 1 or height < 1 or width < 1:
+            raise ValueError(
+                f"A window of {self.size} with padding {self.padding} and dilation {self.dilation} does not fit an "
+                f"image of {(height, width)}: the output would be {tuple(found)}. Use a smaller window, or more padding."
+            )
+        return found[0], found[1]
+
+
+def window(size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any, count_include_pad: Any = True) -> Window:
+    size, padding = _pair("kernel_size", size, 1), _pair("padding", padding, 0)
+    if 2 * padding[0] > size[0] or 2 * padding[1] > size[1]:
+        raise ValueError(f"padding must be at most half of kernel_size, {size}, but got {padding}.")
+    stride = size if stride is None or (isinstance(stride, list | tuple) and not stride) else _pair("stride", stride, 1)
+    flags = flag("ceil_mode", ceil_mode), flag("count_include_pad", count_include_pad)
+    return Window(size, stride, padding, _pair("dilation", dilation, 1), *flags)
+
+
+class Geometry:
+    """Windows over images of one size, as the tables that the kernels read."""
+
+    def __init__(self, window: Window, height: int, width: int) -> None:
+        self.window, self.input = window, (height, width)
+        self.output = window.output_size(height, width)
+        self.down, self.across = self._table(0), self._table(1)
+        self.shape = width, *window.dilation
+        self.reach = (window.dilation[0] - 1) * width
+        self._bands()
+
+    def _table(self, axis: int) -> Array:
+        length, (size, stride, padding, dilation) = self.input[axis], (pair[axis] for pair in self.window[:4])
+        starts = np.arange(self.output[axis], dtype=np.int64) * stride - padding
+        skipped = -(np.minimum(starts, 0) // dilation)
+        counts = np.maximum(np.minimum(size, -((starts - length) // dilation)) - skipped, 0)
+        padded = np.minimum(starts + size, length + padding) - starts if self.window.count_include_pad else counts
+        return np.stack([np.minimum(starts + skipped * dilation, length - 1), counts, padded], axis=1)
+
+    def _bands(self) -> None:
+        (height, width), rows = self.input, self.output[0]
+        stride, dilation = self.window.stride[0], self.window.dilation[0]
+        firsts = self.down[:, FIRST]
+        ends = firsts + np.maximum((self.down[:, COUNT] - 1) * dilation + 1, 0)
+        overlap = dilation * (self.window.size[0] - 1) + 1 - stride
+        # Rows that two bands share are read twice, so a band has many more than that.
+        count = max(1, height // max(_BAND_PIXELS // width, 12 * overlap, stride, 1))
+        forward, backward = [], []
+        for band in range(count):
+            top, bottom = rows * band // count, rows * (band + 1) // count
+            if top < bottom:
+                forward.append((top, bottom, firsts[top:bottom].min(), ends[top:bottom].max()))
+            own, end = height * band // count, height * (band + 1) // count
+            touching = np.flatnonzero((firsts < end) & (ends > own))
+            top, bottom = (touching[0], touching[-1] + 1) if len(touching) else (0, 0)
+            backward.append((top, bottom, firsts[top:bottom].min(initial=own), ends[top:bottom].max(initial=end), own, end))
+        self.forward_bands, self.backward_bands = np.array(forward, np.int64), np.array(backward, np.int64)
+        self.lines = 1 + max(2 * (b[3] - b[2]) * width + (b[1] - b[0]) * self.output[1] for b in (*forward, *backward))
+
+
+geometry = functools.lru_cache(64)(Geometry)
