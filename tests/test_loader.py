@@ -51,7 +51,7 @@ def test_what_is_kept_never_changes(keep):
 def test_a_warm_loader_allocates_no_batch_memory(monkeypatch):
     loader = Loader(np.ones((640, 1 << 16), np.uint8), 32, shuffle=True, num_workers=0)
     assert sum(len(batch) for batch in loader.repeat(2)) == 1280
-    monkeypatch.setattr("croupier.runtime.memory._aligned", lambda size: pytest.fail("fresh memory"))
+    monkeypatch.setattr("croupier.runtime.memory.aligned", lambda size: pytest.fail("fresh memory"))
     assert sum(len(batch) for batch in loader) == 640
 
 

@@ -13,6 +13,11 @@ MODULES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _our_kernels_at_any_size(monkeypatch):
+    monkeypatch.setattr(c.nn, "_LEAST_PLANAR", 0)
+
+
 @pytest.mark.parametrize("shape", [(2, 3, 9, 8), (3, 9, 8)])
 @pytest.mark.parametrize(("name", "arguments"), MODULES)
 def test_the_modules_are_drop_in(name, arguments, shape):

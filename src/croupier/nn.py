@@ -1,4 +1,4 @@
-"""Drop-in replacements for torch's pooling modules. What croupier's kernels do not cover goes to torch's."""
+"""Drop-in replacements for torch's pooling modules. What croupier's kernels would not speed up goes to torch's."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +17,19 @@ __all__ = ["AvgPool2d", "MaxPool2d"]
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
+# Below these numbers of elements, torch's kernels are done before ours have made up for their launch from Python.
+_LEAST_PLANAR, _LEAST_CHANNELS_LAST = 1 << 16, 1 << 21
+
+
 def _is_ours(x: Any) -> bool:
-    """Custom operators cannot take part in torch.func's transforms, or in an export that is to run without Python."""
-    plain = isinstance(x, torch.Tensor) and x.is_cpu and x.dtype in _FLOATS and x.layout is torch.strided
-    return plain and not (torch._C._are_functorch_transforms_active() or torch.jit.is_tracing() or torch.compiler.is_exporting())
+    if not (isinstance(x, torch.Tensor) and x.is_cpu and x.dtype in _FLOATS and x.layout is torch.strided):
+        return False
+    # Custom operators cannot take part in torch.func's transforms, or in an export that is to run without Python.
+    if torch._C._are_functorch_transforms_active() or torch.jit.is_tracing() or torch.compiler.is_exporting():
+        return False
+    if x.ndim == 4 and x.stride(1) == 1 and x.shape[1] >= 16:  # torch has SIMD kernels for this layout.
+        return x.numel() >= _LEAST_CHANNELS_LAST and x.element_size() > 2
+    return x.numel() >= _LEAST_PLANAR
 
 
 class MaxPool2d(torch.nn.MaxPool2d):

@@ -21,7 +21,7 @@ def address(array: Array) -> int:
     return _word_at(id(array) + _HEADER).value
 
 
-def _aligned(size: int) -> Array:
+def aligned(size: int) -> Array:
     """Bytes that start on a cache line, so that rows straddle as few lines as they can."""
     block = np.empty(size + _LINE, np.uint8)
     skip = -address(block) % _LINE
@@ -76,7 +76,7 @@ class Recycler(Memory):
         return np.ndarray(shape, dtype, lease)
 
     def _allocate(self, size: int) -> Array:
-        return _aligned(size)
+        return aligned(size)
 
     def _take_back(self, watcher: Any) -> None:
         # This can run on any thread, even inside the garbage collector, so it takes no lock.

@@ -3,9 +3,10 @@
 import numpy as np
 
 from croupier.kernels.cpu.halves import widened
-from croupier.kernels.cpu.intrinsics import address_of, prefetch, trailing_zeros, u16, u64
+from croupier.kernels.cpu.intrinsics import address_of, i64, prefetch, trailing_zeros, u16, u64
 from croupier.kernels.cpu.jit import inline, kernel
 from croupier.kernels.cpu.pooling import COUNT, FIRST, PADDED, Shape, beats
+from croupier.kernels.cpu.simd import lane_bits, load, scratch, splat, store, where
 from croupier.runtime.memory import Array
 
 Csr = tuple[Array, Array, Array]
@@ -13,6 +14,7 @@ Csr = tuple[Array, Array, Array]
 
 AVERAGE, DENSE_MAXIMUM, SPARSE_MAXIMUM = 0, 1, 2
 _AHEAD = 12
+_CACHED = 1 << 18
 
 
 @kernel
@@ -47,8 +49,8 @@ def densify(matrix: Csr, start: int, stop: int, first: int, out: Array) -> None:
     """Write rows `start` to `stop`, from column `first` on, into a matrix of zeros."""
     offsets, columns, values = matrix
     for row in range(start, stop):
-        begin = _first_from(columns, np.int64(offsets[row]), np.int64(offsets[row + 1]), first)
-        for j in range(begin, _first_from(columns, begin, np.int64(offsets[row + 1]), first + out.shape[1])):
+        begin = _first_from(columns, i64(offsets[row]), i64(offsets[row + 1]), first)
+        for j in range(begin, _first_from(columns, begin, i64(offsets[row + 1]), first + out.shape[1])):
             out[row - start, u64(columns[u64(j)] - first)] = values[u64(j)]
 
 
@@ -58,7 +60,14 @@ def sparsify(dense: Array, first: int, lengths: Array, columns: Array, values: A
     count = 0
     for row in range(len(dense)):
         own, before = dense[row], count
-        for j in range(len(own)):
+        whole = len(own) & -64
+        for j in range(0, whole, 64):
+            stored = lane_bits(load(own, j, 64) != 0)
+            while stored:
+                at = j + trailing_zeros(stored)
+                columns[u64(count)], values[u64(count)] = first + at, own[u64(at)]
+                count, stored = count + 1, stored & (stored - u64(1))
+        for j in range(whole, len(own)):
             columns[u64(count)], values[u64(count)] = first + j, own[j]
             count += own[j] != 0
         lengths[row] = count - before
@@ -68,16 +77,18 @@ def sparsify(dense: Array, first: int, lengths: Array, columns: Array, values: A
 @inline
 def _winner(x: Array, half: int, base: int, step: int, corner: int, tall: int, wide: int, shape: Shape, relu: bool) -> int:
     """The pixel that gets a window's gradient, or -1."""
-    best, winner = -np.inf, corner if tall and wide else -1
+    best, winner = splat(-np.inf, 2), splat(corner if tall and wide else -1, 2)  # Lanes are chosen with no branch.
     for _ in range(tall):
         for k in range(wide):
             pixel = corner + k * shape[2]
             stored = x[u64(base + pixel * step)]
-            value = widened(u16(stored), half) if half else stored
+            value = splat(np.float64(widened(u16(stored), half) if half else stored), 2)
             wins = beats(value, best)
-            best, winner = value if wins else best, pixel if wins else winner
+            best, winner = where(wins, value, best), where(wins, pixel, winner)
         corner += shape[1] * shape[0]
-    return -1 if relu and best <= 0 else winner
+    chosen = scratch(2, i64)
+    store(chosen, 0, where(best <= 0, -1, winner) if relu else winner)
+    return chosen[0]
 
 
 @inline
@@ -90,7 +101,7 @@ def _flush(sums: Array, marks: Array, low: int, high: int, first: int, columns: 
         marks[u64(w)] ^= word
         while word:
             pixel = u64(64 * w + trailing_zeros(word))
-            columns[u64(count)], values[u64(count)] = first + np.int64(pixel), sums[pixel]
+            columns[u64(count)], values[u64(count)] = first + i64(pixel), sums[pixel]
             count += sums[pixel] != 0
             sums[pixel], word = 0, word & (word - u64(1))
     return count
@@ -110,21 +121,22 @@ def unpool(
     offsets, columns, values = grad
     pixels, outputs, count = len(sums), len(down) * len(across), 0
     for image in range(start, stop):
-        j, end, before = np.int64(offsets[image]), np.int64(offsets[image + 1]), count
+        j, end, before = i64(offsets[image]), i64(offsets[image + 1]), count
         while j < end:
             channel = columns[j] // outputs
             base, origin, low, high = image * strides[0] + channel * strides[1], channel * pixels, pixels, 0
             begin = until = 0
             if mode == SPARSE_MAXIMUM:
-                begin = _first_from(x_columns, np.int64(x_offsets[image]), np.int64(x_offsets[image + 1]), origin)
-                until = _first_from(x_columns, begin, np.int64(x_offsets[image + 1]), origin + pixels)
+                begin = _first_from(x_columns, i64(x_offsets[image]), i64(x_offsets[image + 1]), origin)
+                until = _first_from(x_columns, begin, i64(x_offsets[image + 1]), origin + pixels)
             for k in range(begin, until):
                 x[x_columns[k] - origin] = x_values[k]
-            while j < end and (place := u64(columns[u64(j)] - channel * outputs)) < u64(outputs):
-                if mode == DENSE_MAXIMUM:
+            while j < end and columns[u64(j)] < (channel + 1) * outputs:
+                place = u64(columns[u64(j)] - channel * outputs)
+                if mode == DENSE_MAXIMUM and len(x) > _CACHED:
                     later = u64(columns[u64(min(j + _AHEAD, end - 1))])
                     plane, line, spot = later // u64(outputs), later % u64(outputs) // u64(len(across)), later % u64(len(across))
-                    at = image * strides[0] + np.int64(plane) * strides[1] + (down[line, FIRST] * shape[0] + across[spot, FIRST]) * strides[2]
+                    at = image * strides[0] + i64(plane) * strides[1] + (down[line, FIRST] * shape[0] + across[spot, FIRST]) * strides[2]
                     for k in range(min(3, down[line, COUNT])):
                         prefetch(address_of(x) + (at + k * shape[1] * shape[0] * strides[2]) * x.itemsize)
                 row, column = place // u64(len(across)), place % u64(len(across))
@@ -138,7 +150,7 @@ def unpool(
                     share /= type(values[0])(down[row, PADDED] * across[column, PADDED])
                 else:
                     corner = _winner(x, half, base, strides[2], corner, tall, wide, shape, relu)
-                    tall = wide = np.int64(corner >= 0)
+                    tall = wide = i64(corner >= 0)
                 for down_by in range(tall):
                     for pixel in range(corner + down_by * shape[0], corner + down_by * shape[0] + wide):
                         sums[u64(pixel)] += share

@@ -75,6 +75,22 @@ pool2d.register_autograd(_first_derivative, setup_context=_remember_forward)
 pool2d_backward.register_autograd(_second_derivative, setup_context=_remember_backward)
 
 
+class _Eager(torch.autograd.Function):
+    """`pool2d` without the dispatcher, which costs as much as pooling a small batch."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, window: list[int], maximum: bool, relu: bool) -> Tensor:
+        _remember_forward(ctx, (x, window, maximum, relu), x)
+        return functions.forward(x, _window(window), maximum, relu, None)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled() or type(grad) is not Tensor:
+            return _first_derivative(ctx, grad)
+        shape = (grad.shape[1], *ctx.size)
+        return functions.backward(grad, ctx.saved_tensors[0], _window(ctx.window), ctx.relu, shape, False), None, None, None
+
+
 def _shaped_like(images: Tensor, model: Tensor) -> Tensor:
     return images if model.ndim == 4 else images[0] if model.ndim == 3 else images.flatten(1)
 
@@ -88,8 +104,10 @@ def _with_torch(images: Tensor, shape: Window, maximum: bool, relu: bool) -> Ten
 
 def pool(x: Tensor, shape: Window, maximum: bool, relu: bool, image_shape: tuple[int, ...] | None) -> Tensor:
     images = x if x.ndim == 4 and image_shape is None else x.reshape(batch_shape(tuple(x.shape), "x", image_shape))
-    pooled = pool2d(images, _numbers(shape), maximum, relu) if x.is_cpu else _with_torch(images, shape, maximum, relu)
-    return _shaped_like(pooled, x)
+    if not x.is_cpu:
+        return _shaped_like(_with_torch(images, shape, maximum, relu), x)
+    operator = pool2d if torch.compiler.is_compiling() or type(x) is not Tensor else _Eager.apply
+    return _shaped_like(operator(images, _numbers(shape), maximum, relu), x)
 
 
 def unpool_on_device(grad: Tensor, x: Tensor | None, shape: Window, relu: bool, image_shape: Any) -> Tensor:

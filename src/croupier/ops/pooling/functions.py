@@ -22,10 +22,9 @@ def _needs_torch(*tensors: Any) -> bool:
     if not all(map(is_tensor, tensors)):
         return False
     torch = sys.modules["torch"]
-    tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     if any(tensor.layout is not torch.strided for tensor in tensors):
         return False
-    return tracked or torch.compiler.is_compiling() or not tensors[0].is_cpu
+    return not tensors[0].is_cpu or (tensors[0].requires_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling()
 
 
 def forward(x: Any, shape: Window, maximum: bool, relu: bool, image_shape: tuple[int, ...] | None) -> Any:

@@ -17,7 +17,7 @@ _BAND_PIXELS = 1024  # A staged pixel is a cache line, and the backward pass sta
 def _pair(name: str, value: Any, least: int) -> Pair:
     if type(value) is int and value >= least:
         return value, value
-    values = tuple(value) if np.iterable(value) else (value,)
+    values = value if isinstance(value, tuple | list | np.ndarray) else (value,)
     if len(values) not in (1, 2):
         raise ValueError(f"{name} must be an int or a pair of them, but got {value!r}.")
     return whole(name, values[0], least), whole(name, values[-1], least)
@@ -48,6 +48,7 @@ class Window(NamedTuple):
 
 
 def window(size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any, count_include_pad: Any = True) -> Window:
+    """Check the arguments that describe a window."""
     size, padding = _pair("kernel_size", size, 1), _pair("padding", padding, 0)
     if 2 * padding[0] > size[0] or 2 * padding[1] > size[1]:
         raise ValueError(f"padding must be at most half of kernel_size, {size}, but got {padding}.")

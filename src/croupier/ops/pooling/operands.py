@@ -1,7 +1,9 @@
 """Pooling's inputs, of any kind, as one of two forms for the kernels; and results as the caller's kind again."""
 
+import functools
 import math
 import sys
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from croupier.kernels.cpu import halves
 from croupier.kernels.cpu.sparse_pooling import disorder
 from croupier.ops.unique import unique
 from croupier.runtime.arguments import whole
-from croupier.runtime.memory import Array
+from croupier.runtime.memory import Array, aligned
 from croupier.runtime.optional import is_instance, is_tensor, require
 from croupier.runtime.threads import parallel_ranges
 
@@ -29,41 +31,45 @@ class Operand:
     """A batch of images. `dense` is (N, C, H, W), with halves as uint16; or else `sparse` has a row for each image."""
 
     def __init__(self, data: Any, name: str, image_shape: tuple[int, ...] | None) -> None:
-        self.tensor = is_tensor(data)
-        self._scipy = is_instance(data, "scipy.sparse", "sparray", "spmatrix")
+        self.tensor = type(data) is not np.ndarray and is_tensor(data)
+        self._scipy = not self.tensor and is_instance(data, "scipy.sparse", "sparray", "spmatrix")
         self.given = data = data if self.tensor or self._scipy else np.asarray(data)
-        self.dtype = str(data.dtype).removeprefix("torch.") if self.tensor else data.dtype.type.__name__
-        if self.dtype not in _HALVES or not (self.tensor or data.dtype.isnative):
+        self.dtype = _name(data.dtype)
+        if self.dtype not in _HALVES:
             raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, but is {data.dtype}. Convert it.")
         self.half = _HALVES[self.dtype]
-        self.shape = batch_shape(tuple(data.shape), name, image_shape)
+        shape = tuple(data.shape)
+        self.shape, self._axes = batch_shape(shape, name, image_shape), len(shape)
         self.dense: Array | None = None
         self.sparse: Sparse | None = None
-        layout = data.format if self._scipy else str(data.layout) if self.tensor else "strided"
-        if layout.endswith("strided"):
+        layout = data.format if self._scipy else _name(data.layout) if self.tensor else "strided"
+        if layout == "strided":
             self.dense = _with_flat_planes(self._array(data).reshape(self.shape))
-        elif layout.endswith("csr") and data.ndim == 2:
-            parts = (data.indptr, data.indices, data.data) if self._scipy else (data.crow_indices().cpu().numpy(), data.col_indices().cpu().numpy(), data.values())
-            offsets, columns, values = map(np.ascontiguousarray, (*parts[:2], self._array(parts[2])))
-            self.sparse = _canonical(Sparse(offsets, columns, widen(values, self.half)), tuple(data.shape), name)
+        elif layout.endswith("csr") and len(shape) == 2:
+            if self._scipy:
+                parts = data.indptr, data.indices, self._array(data.data)
+            else:
+                parts = data.crow_indices().numpy(force=True), data.col_indices().numpy(force=True), self._array(data.values())
+            offsets, columns, values = map(np.ascontiguousarray, parts)
+            self.sparse = _canonical(Sparse(offsets, columns, widen(values, self.half)), shape, name)
         else:
-            raise TypeError(f"{name} must be dense or a CSR matrix, but is {data.ndim}-D {layout}. Convert it to CSR.")
+            raise TypeError(f"{name} must be dense or a CSR matrix, but is {len(shape)}-D {layout}. Convert it to CSR.")
 
     def _array(self, data: Any) -> Array:
         if self.tensor:
-            data = data.detach().cpu().resolve_neg()
-            return (data.view(sys.modules["torch"].uint16) if self.half else data).numpy()
+            return (data.detach().view(sys.modules["torch"].uint16) if self.half else data).numpy(force=True)
         return data.view(np.uint16) if self.half else data
 
     def _dressed(self, array: Array) -> Any:
         if not self.tensor:
-            return array.view(self.given.dtype)
+            return array.view(self.given.dtype) if self.half else array
         tensor = sys.modules["torch"].from_numpy(array)
-        return (tensor.view(self.given.dtype) if self.half else tensor).to(self.given.device)
+        tensor = tensor.view(self.given.dtype) if self.half else tensor
+        return tensor if self.given.is_cpu else tensor.to(self.given.device)
 
     def as_dense(self, images: Array) -> Any:
         """A result of this operand's kind and number of axes."""
-        axes = len(self.given.shape)
+        axes = self._axes
         return self._dressed(images if axes == 4 else images[0] if axes == 3 else images.reshape(len(images), math.prod(images.shape[1:])))
 
     def as_sparse(self, result: Sparse, width: int) -> Any:
@@ -81,10 +87,15 @@ class Operand:
         return matrix
 
 
+@functools.cache
+def _name(kind: Any) -> str:
+    return str(kind).removeprefix("torch.")
+
+
 def checked_image_shape(image_shape: Any) -> tuple[int, ...] | None:
     if image_shape is None:
         return None
-    if not np.iterable(image_shape) or len(image_shape) != 3:
+    if not isinstance(image_shape, Sized) or len(image_shape) != 3:
         raise ValueError(f"image_shape must be (channels, height, width), but got {image_shape!r}.")
     return tuple(whole("image_shape", size, 1) for size in image_shape)
 
@@ -113,7 +124,8 @@ def is_channels_last(images: Array) -> bool:
 
 def empty_images(shape: tuple[int, ...], dtype: Any, channels_last: bool) -> Array:
     n, c, h, w = shape
-    return np.empty((n, h, w, c), dtype).transpose(0, 3, 1, 2) if channels_last else np.empty(shape, dtype)
+    flat = aligned(n * c * h * w * np.dtype(dtype).itemsize).view(dtype)
+    return flat.reshape(n, h, w, c).transpose(0, 3, 1, 2) if channels_last else flat.reshape(shape)
 
 
 def _converted(convert: Any, array: Array, half: int, out: Array) -> Array:
