@@ -13,6 +13,7 @@ _MODULES = {
     "sources.scan": ("scan_parquet",),
     "ops.unique": ("unique",),
     "ops.pooling.functions": ("max_pool2d", "max_pool2d_backward", "avg_pool2d", "avg_pool2d_backward"),
+    "loading.sampler": ("BatchSampler",),
     "ops.shuffle": ("permutation", "shuffle", "take"),
     "order.permutation": ("Permutation",),
     "rows.collate": ("collate", "unbatch"),

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from croupier.order.dealing import History
+from croupier.order.dealing import History, rows_dealt
 
 
 class Place(NamedTuple):
@@ -44,6 +44,7 @@ class Cursor:
         self._settle(Place(0))
         self._passes = 0  # Since the loader was made or loaded.
         self._loaded = False  # Whether `_rest` came from a state.
+        self._loaded_rows = 0
 
     def _settle(self, place: Place) -> None:
         self._rest = place  # Where the loader stands until a pass hands out a batch.
@@ -85,7 +86,7 @@ class Cursor:
 
     def load(self, place: Place, sampler_epoch: int | None, repeat_start: int | None) -> None:
         self._settle(place)
-        self._passes, self._loaded = 0, True
+        self._passes, self._loaded, self._loaded_rows = 0, True, rows_dealt(place.history)
         self.sampler_epoch, self.repeat_start = sampler_epoch, repeat_start
 
     def set_epoch(self, epoch: int) -> None:
@@ -106,7 +107,13 @@ class Cursor:
             if self._untouched() and not self._loaded:
                 self._start_whole(epoch)
         elif previous != epoch and (place := self.place()).history:
-            self._start_whole(place.epoch + 1)
+            # Resumed at an epoch's end with max_steps, Lightning takes one batch of the next epoch, and counts that as
+            # the end of the old one. That is no epoch of a single step, if the saved one was longer.
+            stray = self._peeked() and not self.next_start().history and rows_dealt(place.history) < self._loaded_rows
+            if stray:
+                self._settle(place)
+            else:
+                self._start_whole(place.epoch + 1)
 
     def __getstate__(self) -> dict[str, object]:
         """A copy has the place of a pass in progress, but no way to go on with it."""

@@ -64,7 +64,6 @@ class Loader:
         self._shuffle = flag("shuffle", shuffle) or weights is not None
         self._drop_last, self._even_steps = flag("drop_last", drop_last), flag("even_steps", even_steps)
         self._seed, self._seed_given = seed_parts(seed), seed is not None
-        self._seed_adopted = False
         self._ranks = Ranks(distributed, rank, world_size)
         workers = None if num_workers is None else whole("num_workers", num_workers)
         self._pipeline = Pipeline(self._batch_size, collate_fn, transform, device, workers)
@@ -160,13 +159,16 @@ class Loader:
     def _table(self) -> Table:
         table = Table(self._batch_size, *self._ranks.resolve(), self._drop_last, self._even_steps)
         self._check(table)
-        if table.world_size > 1 and self._is_random() and not (self._seed_given or self._seed_adopted):
-            raise _needs_seed()
         return table
 
     def _check(self, table: Table) -> None:
         if table.world_size > 1:
             self._feed.check_sharding()
+            if self._is_random() and not self._seed_given:
+                raise ValueError(
+                    "A loader that shuffles or draws for several ranks needs a seed, since each rank would draw "
+                    "another. Pass the same seed on all ranks."
+                )
         n, step = self._feed.length, table.batch_size * table.world_size
         if table.drop_last and n and n < step:
             raise ValueError(
@@ -192,7 +194,7 @@ class Loader:
         """
         saved = states.decode(state, self._order(), self._seed if self._seed_given else None)
         if saved.seed is not None:
-            self._seed, self._seed_adopted = saved.seed, True
+            self._seed = saved.seed
         self._cursor.load(saved.place, saved.sampler_epoch, saved.repeat_start)
 
     def __repr__(self) -> str:
@@ -209,13 +211,6 @@ class EpochHook:
     def set_epoch(self, epoch: int) -> None:
         """A fresh loader starts at `epoch`. For any other, a changed `epoch` closes the epoch in progress."""
         self._cursor.set_sampler_epoch(whole("epoch", epoch))
-
-
-def _needs_seed() -> ValueError:
-    return ValueError(
-        "A loader that shuffles or draws for several ranks needs a seed, since each rank would draw another. "
-        "Pass the same seed on all ranks."
-    )
 
 
 def _feed_for(data: Any, weights: Any, memory: int, tensors: bool, background: bool) -> Feed:

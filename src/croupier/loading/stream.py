@@ -9,7 +9,7 @@ from croupier.loading.buffer import ShuffleBuffer
 from croupier.loading.feed import Feed, Group, Pace
 from croupier.loading.stores import check_form
 from croupier.loading.stretches import Stretch, regroup
-from croupier.order.dealing import Deal, Hand, History, Table
+from croupier.order.dealing import Deal, Hand, History, Table, rows_dealt
 from croupier.order.seeds import Parts
 from croupier.order.span import IN_ORDER, Span
 from croupier.rows.base import Rows, rows_of
@@ -114,7 +114,7 @@ class StreamFeed(Feed):
 
     def _stretches(self, lots: Iterator[Rows], deal: _OpenDeal) -> Iterator[Stretch]:
         """Skip what was dealt, and hold a batch back, so that the last batch is known to be the last."""
-        dealt = sum(rows for _, rows in deal.history)
+        dealt = rows_dealt(deal.history)
         held: deque[Stretch] = deque()
         position = 0
         try:

@@ -25,6 +25,10 @@ class Hand(NamedTuple):
     count: int
 
 
+def rows_dealt(history: History) -> int:
+    return sum(rows for _, rows in history) if history else 0
+
+
 def share_start(rows: int, rank: int, world_size: int) -> int:
     """Where a rank's share of `rows` begins. Lower ranks get the rows that do not divide evenly."""
     return rank * (rows // world_size) + min(rank, rows % world_size)
@@ -40,7 +44,7 @@ class Deal:
 
     def __init__(self, n: int, history: History, table: Table, in_shares: bool = False) -> None:
         self.n, self.history, self.table, self.in_shares = n, history, table, in_shares
-        self.left = n - sum(rows for _, rows in history) if history else n
+        self.left = n - rows_dealt(history)
         ranks, self._step = table.world_size, table.batch_size * table.world_size
         self._full, rest = divmod(self.left, self._step)
         self._tail = [rest] if rest and not table.drop_last else []

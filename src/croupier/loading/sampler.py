@@ -1,0 +1,83 @@
+"""The Loader's order, for torch's DataLoader."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from croupier.loading.cursor import Place
+from croupier.loading.loader import Loader
+from croupier.order.dealing import Deal
+from croupier.order.permutation import MAX_LENGTH
+from croupier.order.seeds import Seed
+from croupier.order.span import Indices, index_array
+from croupier.rows.base import Rows
+from croupier.runtime.arguments import whole
+from croupier.runtime.memory import FRESH, Memory
+
+
+class _Numbers(Rows):
+    """Row `i` is `i`."""
+
+    bulk, row_bytes = True, 8
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+
+    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        return index_array(indices)
+
+    def __reduce__(self) -> Any:
+        return _Numbers, (self.length,)
+
+
+class BatchSampler:
+    """The row numbers of a `Loader`'s batches, as lists, for `DataLoader(dataset, batch_sampler=...)`.
+
+    The arguments are the Loader's. A DataLoader reads ahead of its consumer, so the sampler cannot know what has been
+    used: it has no state, and takes its position from `set_epoch`.
+    """
+
+    def __init__(
+        self,
+        n: int,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: Seed | None = None,
+        drop_last: bool = False,
+        weights: Any = None,
+        distributed: bool | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_steps: bool = True,
+    ) -> None:
+        self._n = whole("n", n, 0, MAX_LENGTH)
+        self._loader = Loader(
+            _Numbers(self._n), batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, weights=weights,
+            num_workers=0, distributed=distributed, rank=rank, world_size=world_size, even_steps=even_steps,
+        )
+        self.batch_size, self.drop_last, self.seed = self._loader.batch_size, drop_last, self._loader.seed
+        self._next = 0, 0
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next pass."""
+        return self._next[0]
+
+    def set_epoch(self, epoch: int, step: int = 0) -> None:
+        """Make the next pass epoch `epoch`, without its first `step` batches. Later passes are the later epochs, whole."""
+        step = whole("step", step)
+        if step:
+            whole("step", step, 0, Deal(self._n, (), self._loader._table()).steps)
+        self._next = whole("epoch", epoch), step
+
+    def __len__(self) -> int:
+        """The number of batches in a whole epoch."""
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        epoch, step = self._next
+        self._next = epoch + 1, 0
+        history, _ = Deal(self._n, (), self._loader._table()).after(step)
+        self._loader._cursor.load(Place(epoch, history), None, None)
+        for batch in self._loader:
+            yield batch.tolist()
