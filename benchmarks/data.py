@@ -56,3 +56,17 @@ def peak_bytes(code):
     """The peak resident memory of a new process that runs `code`. Linux only."""
     done = subprocess.run([sys.executable, "-c", _PEAK, code], capture_output=True, text=True, check=True)
     return int(done.stdout.split()[-1]) * 1024
+
+
+@functools.cache
+def text_file(name, size, width):
+    """Lines of random letters, `width` bytes on average. A CSV has a header, and three fields, one of them quoted."""
+    rng, rows = np.random.default_rng(0), min(size, 10**7) // width
+    lines = text_column(rng, rows, width // 2, width * 3 // 2 - 1).to_pylist()
+    if name.endswith(".csv"):
+        lines = [f'{line[:9]},"{line[13:-9]}",{line[-9:]}' for line in lines]
+    block = ("\n".join(lines) + "\n").encode()
+    with (scratch() / name).open("wb") as file:
+        file.write(b"a,b,c\n" * name.endswith(".csv"))
+        file.writelines([block] * round(size / len(block)))
+    return scratch() / name

@@ -14,6 +14,7 @@ _MODULES = {
     "ops.unique": ("unique",),
     "ops.pooling.functions": ("max_pool2d", "max_pool2d_backward", "avg_pool2d", "avg_pool2d_backward"),
     "loading.sampler": ("BatchSampler",),
+    "files.shuffle": ("shuffle_files",),
     "ops.shuffle": ("permutation", "shuffle", "take"),
     "order.permutation": ("Permutation",),
     "rows.collate": ("collate", "unbatch"),

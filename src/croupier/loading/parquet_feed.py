@@ -11,15 +11,13 @@ from croupier.loading.feed import Feed, Group, Pace
 from croupier.loading.stretches import Stretch, regroup
 from croupier.loading.window import Window
 from croupier.order.dealing import Deal
-from croupier.order.permutation import Permutation
 from croupier.order.seeds import Parts, fingerprint
-from croupier.order.span import IN_ORDER
 from croupier.order.windows import Block, WindowRule
 from croupier.runtime.memory import Recycler
 from croupier.runtime.pool import Lanes, Task
 from croupier.sources.blocks import BlockReader
+from croupier.sources.columns import decoded_sizes
 from croupier.sources.scan import ParquetScan
-from croupier.sources.survey import constant_width
 
 
 class ParquetFeed(Feed):
@@ -29,10 +27,10 @@ class ParquetFeed(Feed):
     def __init__(self, scan: ParquetScan, memory: int, tensors: bool, background: bool) -> None:
         self._arguments = scan, memory, tensors, background
         self._scan, self.memory, self._background = scan, memory, background
-        self._groups, nullable = scan.survey(scan.selection.null_checks(scan.schema, tensors))
+        self.row_groups, nullable = scan.survey(scan.selection.null_checks(scan.schema, tensors))
         self.columns = scan.selection.settle(scan.schema, nullable, tensors)
-        sizes = self._sizes()
-        rows = [group.rows for group in self._groups]
+        self.sizes = sizes = decoded_sizes(scan.schema, self.row_groups, self.columns)
+        rows = [group.rows for group in self.row_groups]
         self.length = sum(rows)
         self.row_bytes = sum(sizes) // (self.length or 1)
         if (widest := max((size // count for size, count in zip(sizes, rows, strict=True)), default=0)) > memory // 4:
@@ -40,7 +38,7 @@ class ParquetFeed(Feed):
         self.rule = WindowRule(rows, sizes, len(scan.schema), memory)
         self.slab_limit = memory // 64
         files = [(scan.source.relative(part), part.size, part.group_rows) for part in scan.source.parts if any(part.group_rows)]
-        passed = [group.passed for group in self._groups]
+        passed = [group.passed for group in self.row_groups]
         self._order = {
             "files": fingerprint(*itertools.chain(*files)),
             "columns": fingerprint(*itertools.chain(*scan.selection.columns.items())),
@@ -54,24 +52,6 @@ class ParquetFeed(Feed):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ParquetFeed, self._arguments
-
-    def _sizes(self) -> list[int]:
-        """The decoded bytes of each row group. They do not depend on what the columns become."""
-        schema = self._scan.schema
-        uses = dict.fromkeys(schema.names, 0)
-        stacked = 0
-        for column in self.columns:
-            if len(column.sources) > 1:
-                stacked += column.shape[0] * (column.dtype.itemsize if column.dtype else 0)
-            else:
-                uses[column.sources[0].name] += 1
-        widths = [(constant_width(field.type), uses[field.name]) for field in schema]
-        fixed = stacked + sum(width * count for width, count in widths if width is not None)
-        counts = [count for width, count in widths if width is None]
-        return [
-            max(group.rows, group.rows * fixed + sum(size * count for size, count in zip(group.sizes, counts, strict=True)))
-            for group in self._groups
-        ]
 
     def order(self) -> dict[str, Any]:
         return self._order
@@ -87,16 +67,14 @@ class ParquetFeed(Feed):
             for number in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop)):
                 visits.setdefault(number, []).append((max(start, starts[number]), min(stop, starts[number + 1])))
         scan = self._scan
-        reader = BlockReader(scan.source, scan.schema, self._groups, scan.filter, self.memory)
+        reader = BlockReader(scan.source, scan.schema, self.row_groups, scan.filter, self.memory)
         room, memory = max(b - a for a, b in itertools.pairwise(starts)), Recycler(self.rule.capacity * 5 // 4)
         jobs = (partial(self._decode, reader, windows[number], room, memory) for number in visits)
         decoder = _Decoder(jobs, self._lanes if self._background else None)
 
         def stretches() -> Iterator[Stretch]:
             for (number, ranges), window in zip(visits.items(), decoder, strict=True):
-                order = IN_ORDER
-                if seed is not None:
-                    order = Permutation(window.length, seed if self.rule.fits else (*seed, 1, number))
+                order = self.rule.order(seed, number, window.length)
                 for start, stop in ranges:
                     yield Stretch(window, order, start - starts[number], stop - starts[number], start)
 

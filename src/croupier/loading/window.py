@@ -14,6 +14,7 @@ from croupier.rows.arrow_types import is_list, own_values, plain_type
 from croupier.rows.base import Rows
 from croupier.rows.numeric import as_dense
 from croupier.runtime.memory import FRESH, Array, Memory, address
+from croupier.sources.blocks import exact_copy
 from croupier.sources.columns import Column, Source
 
 _WIDE_BYTES = 256  # A column this wide fills its cache lines by itself, so it is stored apart.
@@ -62,8 +63,7 @@ class Window(Rows):
                 alive.append(array := array.dictionary_decode())
             for column, source, home, offset, width, as_stored in self._uses[name]:
                 if home is None:
-                    # The copy has no room to grow, of which the decoder's buffers have as much again.
-                    self._chunks[column.name][block].append(pa.concat_arrays([_filled(array, source.fill)]))
+                    self._chunks[column.name][block].append(exact_copy(_filled(array, source.fill)))
                 elif as_stored and not array.null_count:
                     pieces[home].append((array.buffers()[1].address + array.offset * width, offset, width))
                 else:

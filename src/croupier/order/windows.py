@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from croupier.order.draws import Draws
+from croupier.order.permutation import Permutation
 from croupier.order.seeds import Parts
-from croupier.order.span import Span
+from croupier.order.span import IN_ORDER, Order, Span
 from croupier.runtime.memory import Array
 
 COLUMN_READER_BYTES = 3 << 20
@@ -70,6 +71,10 @@ class WindowRule:
         for lane in np.array_split(large, min(self._lanes, len(large))) if len(large) else ():
             self._slice(lane[np.argsort(keys[lane], kind="stable")].tolist(), windows)
         return [sorted(window) for window in windows if window]
+
+    def order(self, seed: Parts | None, number: int, length: int) -> Order:
+        """The order of the rows within a window."""
+        return IN_ORDER if seed is None else Permutation(length, seed if self.fits else (*seed, 1, number))
 
     def _spread(self, groups: Array, keys: Array, count: int) -> tuple[Array, Array]:
         """Order groups so that any stretch has an even sample of them, and cut that into `count` equal stretches.

@@ -1,5 +1,6 @@
 """Decoding blocks of rows on all threads, within a budget."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,11 @@ Sink = Callable[[int, int, Any], None]
 _LEAST_IN_FLIGHT = 8 << 20
 _BATCH_BYTES = 1 << 20  # A batch of this size is still in the cache when its sink gets it.
 _LEAST_COLUMN_BYTES = 1 << 16  # But with many columns, each needs enough bytes to be worth its Python calls.
+
+
+def exact_copy(column: Any) -> Any:
+    """A decoded column, fit to be kept: where its size varies, the decoder's buffers have as much again to spare."""
+    return column if constant_width(column.type) else pa.concat_arrays([column])
 
 
 class BlockReader:
@@ -71,6 +77,18 @@ class BlockReader:
 
         parallel_map(work, min(self._threads, len(jobs)))
         pa.default_memory_pool().release_unused()  # Each thread's heap would keep its own peak.
+
+    def table(self, blocks: Sequence[Block]) -> Any:
+        """The blocks as one Arrow table."""
+        chunks: dict[str, list[list[Any]]] = {name: [[] for _ in blocks] for name in self._schema.names}
+
+        def collect(block: int, _: int, batch: Any) -> None:
+            for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                chunks[name][block].append(exact_copy(column))
+
+        self.read(blocks, collect)
+        columns = [pa.chunked_array(itertools.chain(*chunks[field.name]), field.type) for field in self._schema]
+        return pa.Table.from_arrays(columns, schema=self._schema)
 
     def _choose_kept(self, blocks: Sequence[Block], plans: list[list[tuple[Any, int, int]]]) -> set[tuple[int, int]]:
         """The bundles that stay open after these blocks. The others will be decoded from the top again."""

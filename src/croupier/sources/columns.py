@@ -1,6 +1,7 @@
 """What each column of a batch will be. It is settled once, for the whole data set."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from croupier.rows.arrow_types import plain_type
 from croupier.rows.numeric import needs_fill, numbers_in
 from croupier.runtime.arguments import whole
 from croupier.sources.schema import exact_common_dtype
+from croupier.sources.survey import Group, constant_width
 
 
 class Source(NamedTuple):
@@ -106,6 +108,20 @@ class Selection:
             else:
                 settled.append(_stacked(key, parts, dtypes, nullable, schema))
         return settled
+
+
+def decoded_sizes(schema: Any, groups: Sequence[Group], columns: Sequence[Column] | None = None) -> list[int]:
+    """The bytes of each row group, as a batch's `columns` or as the files' own. Stored states depend on them."""
+    uses, stacked = dict.fromkeys(schema.names, int(columns is None)), 0
+    for column in columns or ():
+        if len(column.sources) > 1 and column.dtype is not None:
+            stacked += column.shape[0] * column.dtype.itemsize
+        else:
+            uses[column.sources[0].name] += 1
+    widths = [(constant_width(field.type), uses[field.name]) for field in schema]
+    fixed = stacked + sum(width * count for width, count in widths if width is not None)
+    counts = [count for width, count in widths if width is None]
+    return [max(group.rows, group.rows * fixed + sum(map(operator.mul, group.sizes, counts))) for group in groups]
 
 
 def _names(value: str | tuple[str, ...]) -> tuple[str, ...]:

@@ -91,6 +91,10 @@ class _Cache(caching.FunctionCache):
         facts = (function.__module__, function.__qualname__, sig, codegen.magic_tuple(), numba.__version__, sys.version)
         return f"{function.__name__}-{_digest(repr(facts).encode())}.nbc"
 
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first load all of its compiler, and SciPy, which takes longer than the rest of a start."""
+        return self._load_overload(sig, target_context)
+
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):
             super().save_overload(sig, data)

@@ -1,0 +1,1 @@
+"""The `croupier` command: argument parsing, progress bars and plots."""

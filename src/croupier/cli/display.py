@@ -1,0 +1,59 @@
+"""What the command prints. Users' file and column names are never read as markup, or as terminal commands."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def say(line: str) -> None:
+    print(printable(line), file=sys.stderr)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1024
+    return f"{count:.3g} TiB"
+
+
+def progress_bars(stack: contextlib.ExitStack) -> Callable[[str, int, int | None], None]:
+    """A bar for each phase, on standard error, until `stack` closes."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bars = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
+    tasks = {}
+
+    def advance(phase: str, done: int, total: int | None) -> None:
+        if phase not in tasks:
+            tasks[phase] = bars.add_task(phase, total=total)
+        bars.advance(tasks[phase], done)
+
+    return advance
+
+
+def report(facts: dict[str, Any]) -> str:
+    table = [("Column", "Stored as", "Delivered as"), *(tuple(map(printable, c.values())) for c in facts["columns"])]
+    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
+    windows = f"{facts['windows']:,} windows of about {facts['blocks_per_window']:,} blocks"
+    lines = [
+        f"{facts['rows']:,} rows in {facts['row_groups']:,} row groups of {facts['files']:,} files, "
+        f"{size(facts['decoded_bytes'])} when decoded.",
+        "",
+        *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table),
+        "",
+        f"With memory={size(facts['memory'])}: {windows if facts['windows'] > 1 else 'it fits, so each epoch is a full shuffle'}.",
+    ]
+    if mixed := facts.get("mixing"):
+        lines += [
+            f"The {mixed['classes']} classes of {mixed['label']!r} in a batch of {mixed['batch_size']} are "
+            f"{mixed['distance']:.3f} from the whole set's; after a full shuffle, {mixed['full_shuffle_distance']:.3f}.",
+            mixed["advice"],
+        ]
+    return "\n".join(lines)

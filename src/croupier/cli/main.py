@@ -1,0 +1,110 @@
+"""The verbs and their options. Anything slow to import is imported only when a verb runs."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import croupier
+from croupier.cli import display
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+Memory = Annotated[str, Option(metavar="SIZE", help="The memory budget, such as 512MiB or 2GB.")]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"croupier {croupier.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _croupier(version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False) -> None:
+    """Shuffle and inspect training data."""
+
+
+@app.command()
+def shuffle(
+    inputs: Annotated[list[str], Argument(help="Files, folders or globs; - is standard input.")],
+    output: Annotated[str, Option("--output", "-o", metavar="PATH", help="A file, or a folder of shards; - is standard output.")],
+    seed: Annotated[int | None, Option(help="By default one is drawn. The summary gives it.")] = None,
+    memory: Memory = "1GiB",
+    shards: Annotated[int | None, Option(help="Write this many files into the output folder.")] = None,
+    format: Annotated[str | None, Option(help="parquet, csv, tsv, jsonl or lines. By default the extension says.")] = None,
+    header: Annotated[bool, Option(help="Whether CSV and TSV files start with a header.")] = True,
+    tmp: Annotated[str | None, Option(metavar="FOLDER", help="Where spill files go. By default beside the output.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing output.")] = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, with shared storage.")] = None,
+) -> None:
+    """Shuffle the records of files of any size."""
+    started = time.perf_counter()
+    from croupier.order.seeds import seed_parts
+    from croupier.runtime.optional import require
+
+    with contextlib.ExitStack() as stack:
+        executor = None
+        if scheduler is not None:
+            client = stack.enter_context(require("distributed", "dask", "--scheduler").Client(scheduler))
+            executor = client.get_executor(pure=False)
+        (chosen,) = seed_parts(seed)
+        progress = display.progress_bars(stack) if sys.stderr.isatty() and output != "-" else None
+        try:
+            done = croupier.shuffle_files(
+                inputs, output, seed=chosen, memory=memory, shards=shards, format=format, header=header, tmp=tmp,
+                overwrite=overwrite, executor=executor, progress=progress,
+            )
+        except BrokenPipeError:  # The reader, such as head, has all that it wants.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return
+    place = "standard output" if output == "-" else f"{len(done.files)} files in {output}" if shards else output
+    spilled = f", through {display.size(done.spilled_bytes)} of spill" * bool(done.spilled_bytes)
+    display.say(f"Shuffled {done.records:,} records into {place} with seed {chosen} in {time.perf_counter() - started:.1f} s{spilled}.")
+
+
+@app.command()
+def inspect(
+    paths: Annotated[list[str], Argument(help="Parquet files, folders or globs.")],
+    memory: Memory = "1GiB",
+    column: Annotated[list[str] | None, Option(metavar="NAME", help="Load only this column. May be repeated.")] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="Measure how well this column's classes are mixed.")] = None,
+    batch_size: Annotated[int, Option(min=1, help="The batch size for --label.")] = 512,
+    plot: Annotated[str | None, Option(metavar="FILE", help="Draw the labels over an epoch, as in mix.png.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, for scripts.")] = False,
+) -> None:
+    """Show a Parquet set as a Loader will deliver it."""
+    from croupier.files import inspection
+    from croupier.loading.parquet_feed import ParquetFeed
+    from croupier.runtime.arguments import byte_count
+
+    if plot is not None and label is None:
+        raise ValueError("--plot draws a column of labels. Name it with --label.")
+    scan, seed = croupier.scan_parquet(paths, columns=column or None), (0, 0)
+    feed = ParquetFeed(scan, byte_count("memory", memory), tensors=False, background=False)
+    facts = inspection.describe(scan, feed, seed)
+    if label is not None:
+        mixed = inspection.mixing(scan, feed, label, batch_size, seed)
+        facts["mixing"] = {"label": label, "classes": len(mixed.labels), "batch_size": batch_size, "distance": mixed.distance}
+        facts["mixing"] |= {"full_shuffle_distance": mixed.full_shuffle, "advice": inspection.advice(facts, mixed)}
+        if plot is not None:
+            from croupier.cli.plot import draw
+
+            unshuffled = inspection.mixing(scan, feed, label, batch_size, None)
+            draw(plot, label, {"In file order": unshuffled, f"From the Loader, with memory={memory}": mixed})
+    print(json.dumps(facts, indent=2) if as_json else display.report(facts))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Leave by the road that cleans up.
+    try:
+        app(prog_name="croupier")
+    except (ValueError, TypeError, OSError, ImportError, MemoryError, NotImplementedError) as error:
+        full = "No space left" in str(error) or "File too large" in str(error)
+        display.say(f"croupier: error: {error}" + " Free some space, or choose another --tmp or output." * full)
+        sys.exit(1)

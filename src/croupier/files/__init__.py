@@ -1,0 +1,1 @@
+"""Shuffling files that are larger than memory, and inspecting Parquet."""

@@ -1,0 +1,176 @@
+"""Text files for a shuffle: the counting pass, the pieces that it finds, and the writer."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from pyarrow.fs import LocalFileSystem
+
+from croupier.files.formats import kind_of
+from croupier.files.inputs import RECORD_BYTES, STANDARD, Found, Mapper, Piece, Progress, Scanned
+from croupier.rows.arrow_types import offsets_of
+from croupier.runtime.memory import FRESH, Recycler
+from croupier.sources.dialect import SAMPLE_BYTES, Dialect, sniff
+from croupier.sources.paths import File
+from croupier.sources.text import TextReader
+
+_MOST_CHUNK_BYTES = 1 << 23
+
+
+class _Text(NamedTuple):
+    """A file, as its counting pass found it."""
+
+    name: str
+    dialect: Dialect
+    header: bytes | None
+    pieces: list[Piece]
+
+
+class _Job(NamedTuple):
+    system: Any
+    format: str
+    header: bool
+    memory: int
+
+    @property
+    def chunk_bytes(self) -> int:
+        return min(self.memory // 32, _MOST_CHUNK_BYTES)
+
+    def open(self, file: File) -> Any:
+        if file.size < 0:
+            return contextlib.nullcontext(sys.stdin.buffer) if file.path == STANDARD else open(file.path, "rb")
+        compression = kind_of(file.path).compression
+        return self.system.open_input_stream(file.path, compression) if compression else self.system.open_input_file(file.path)
+
+
+def _bytes_of(records: Any) -> Any:
+    offsets = offsets_of(records)
+    return records.buffers()[2][int(offsets[0]) : int(offsets[-1])]
+
+
+def _size(records: Any) -> int:
+    return len(_bytes_of(records)) + RECORD_BYTES * len(records)
+
+
+def _as_table(records: Any) -> Any:
+    return pa.Table.from_arrays([records], ["record"])
+
+
+def _read(job: _Job, file: File, dialect: Dialect, line_end: bytes, start: int, skip: int, count: int) -> Iterator[Any]:
+    """`count` records, after the first `skip` from byte `start` on."""
+    with job.open(file) as stream:
+        stream.seek(start) if stream.seekable() else stream.read(start)
+        reader = TextReader(stream, file.path, dialect, job.memory // 16 + 2, line_end=line_end)
+        for records, _ in reader.chunks(job.chunk_bytes, Recycler(job.memory // 2)):
+            wanted, skip = records[skip:][:count], max(0, skip - len(records))
+            count -= len(wanted)
+            yield _as_table(wanted)
+            if not count:
+                return
+    raise ValueError(f"{file.path!r} has changed since it was counted. Run again when nothing writes to it.")
+
+
+class _Counter:
+    """Counts files. While everything fits in memory it keeps the records, so that they are read only once."""
+
+    def __init__(self, job: _Job, spool: Callable[[], Path] | None = None, progress: Callable[[int], None] | None = None, room: int = 0) -> None:
+        self._job, self._spool, self._progress, self._room = job, spool, progress, room
+        self.kept: list[Any] | None = [] if room else None
+        self._copies: list[tuple[Path, list[Any]]] = []  # A pipe cannot be read again, so it needs a copy.
+
+    def count(self, file: File) -> _Text:
+        job, name = self._job, file.path
+        with job.open(file) as stream, _naming(file.path):
+            sample = stream.read(SAMPLE_BYTES)
+            dialect = sniff(sample, file.path, job.format, job.header)
+            offset = len(dialect.bom)
+            reader = TextReader(stream, file.path, dialect, job.memory // 16, sample[offset:])
+            header, parts, splittable = None, [[offset, 0, 0, 0]], file.size >= 0 and not kind_of(file.path).compression
+            copy = self._start_copy() if file.size < 0 else None
+            for records, size in reader.chunks(job.chunk_bytes, FRESH if self.kept is not None else Recycler(job.memory // 4)):
+                if splittable and parts[-1][3] > job.memory:
+                    parts.append([offset, 0, 0, 0])
+                if header is None and job.header and len(records):
+                    header, records, parts[-1][1] = records[0].as_py(), records[1:], 1
+                parts[-1][2:] = parts[-1][2] + len(records), parts[-1][3] + _size(records)
+                offset += size
+                self._keep(records, copy)
+                if self._progress:
+                    self._progress(size)
+        if copy is not None:
+            file, parts[0][:2], job = File(copy[0].as_posix(), 0), (0, 0), job._replace(system=LocalFileSystem())
+        pieces = [Piece(count, size, partial(_read, job, file, dialect, reader.line_end, start, skip, count)) for start, skip, count, size in parts if count]
+        return _Text(name, dialect, header, pieces)
+
+    def _start_copy(self) -> tuple[Path, list[Any]]:
+        assert self._spool is not None
+        self._copies.append((self._spool(), []))
+        return self._copies[-1]
+
+    def _keep(self, records: Any, copy: tuple[Path, list[Any]] | None) -> None:
+        self._room -= _size(records)
+        if copy is not None:
+            copy[1].append(records)
+        if self.kept is not None and self._room >= 0:
+            self.kept.append(records)
+            return
+        self.kept = None
+        for path, waiting in self._copies:
+            if waiting:
+                path.parent.mkdir(exist_ok=True)
+                with path.open("ab") as stream:
+                    stream.writelines(map(_bytes_of, waiting))
+                waiting.clear()
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is not None:
+            raise
+        raise OSError(f"Cannot read {path!r}: {error}. Repair that file, or leave it out.") from error
+
+
+def _count_alone(job: _Job, file: File) -> _Text:
+    return _Counter(job).count(file)
+
+
+@contextlib.contextmanager
+def _writer(top: bytes, stream: Any) -> Iterator[Callable[[Any], None]]:
+    def write(table: Any) -> None:
+        for records in table.column(0).chunks:
+            if len(records):
+                stream.write(_bytes_of(records))
+
+    stream.write(top)
+    yield write
+
+
+def scan_text(found: Found, header: bool, memory: int, mapper: Mapper | None, spool: Callable[[], Path], progress: Progress) -> Scanned:
+    job = _Job(found.system, found.format, header and found.format in ("csv", "tsv"), memory)
+    plain = all(file.size >= 0 and not kind_of(file.path).compression for file in found.files)
+    total = sum(max(0, file.size) for file in found.files)
+    counter = _Counter(job, spool, lambda size: progress("Counting", size, total if plain else None), memory * (total <= memory))
+    if mapper is None or total <= memory or any(file.size < 0 for file in found.files):
+        texts = [counter.count(file) for file in found.files]
+    else:
+        texts = list(mapper(partial(_count_alone, job), found.files))
+    headed = [text for text in texts if text.header is not None]
+    for text in headed:
+        ours, first = ((each.header or b"").rstrip(b"\r\n") for each in (text, headed[0]))
+        if ours != first:
+            raise ValueError(
+                f"{text.name!r} has the header {ours[:200].decode(errors='replace')!r}, but {headed[0].name!r} has "
+                f"{first[:200].decode(errors='replace')!r}. Give all inputs one header, or say that they have none."
+            )
+    top = (b"" if found.format == "jsonl" else texts[0].dialect.bom) + ((headed[0].header or b"") if headed else b"")
+    pieces = [piece for text in texts for piece in text.pieces]
+    if pieces and (kept := counter.kept) is not None:
+        pieces = [Piece(sum(map(len, kept)), sum(piece.size for piece in pieces), partial(map, _as_table, kept))]
+    return Scanned(pieces, partial(_writer, top), min(memory // 32, 1 << 22))

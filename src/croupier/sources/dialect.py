@@ -1,0 +1,79 @@
+"""What the start of a text file says: its encoding, line ends, separator and header."""
+
+import codecs
+import csv
+import io
+import itertools
+import json
+import statistics
+from typing import NamedTuple
+
+SAMPLE_BYTES = 1 << 16
+
+_SEPARATORS = {"csv": ",;\t|", "tsv": "\t"}
+_MAGIC = {b"\x1f\x8b": "gzip data", b"\x28\xb5\x2f\xfd": "zstd data", b"PK\x03\x04": "a zip file or a workbook", b"PAR1\x15": "Parquet"}
+
+
+class Dialect(NamedTuple):
+    format: str
+    bom: bytes
+    newline: int
+    """The byte that ends a line."""
+    separator: int
+    """0 where quotes mean nothing."""
+
+
+def sniff(sample: bytes, name: str, format: str, header: bool) -> Dialect:
+    """`sample` is the file's first SAMPLE_BYTES."""
+    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) or sample[:8].count(0) >= 4:
+        raise ValueError(f"{name!r}, line 1: this is UTF-16 or UTF-32. Save it as UTF-8, as with iconv -f UTF-16 -t UTF-8.")
+    for magic, what in _MAGIC.items():
+        if sample.startswith(magic):
+            raise ValueError(f"{name!r}, line 1: this is {what}, not {format}. Give it the right extension, or unpack it.")
+    bom = codecs.BOM_UTF8 if sample.startswith(codecs.BOM_UTF8) else b""
+    text = sample[len(bom) :].decode("latin-1")  # Any bytes will do, since only ASCII ones matter.
+    whole = len(sample) < SAMPLE_BYTES
+    if format in _SEPARATORS:
+        return Dialect(format, bom, 10, ord(_separator(text, name, _SEPARATORS[format], header)))
+    newline = "\r" if "\r" in text[: None if whole else -1] and "\n" not in text else "\n"
+    first, ended, _ = text.lstrip().partition(newline)
+    if format == "jsonl" and first and (ended or whole):
+        try:
+            json.loads(first, strict=False)
+        except ValueError:
+            line = text[: text.index(first)].count(newline) + 1
+            raise ValueError(
+                f"{name!r}, line {line}: this is not a whole JSON value, so the file is not JSON Lines. Write one "
+                "record on each line, as with jq -c, or give the format as lines."
+            ) from None
+    return Dialect(format, bom, ord(newline), 0)
+
+
+def _separator(text: str, name: str, candidates: str, header: bool) -> str:
+    """The separator that gives the first row, and the rows below it, the most fields."""
+    views = []
+    for separator in candidates:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+        rows = [(reader.line_num, row) for row in itertools.islice(filter(None, reader), 100)] or [(1, [""])]
+        (_, first), usual = rows[0], statistics.median_low(len(row) for _, row in rows[1:] or rows)
+        views.append(((len(first) == usual > 1, usual, len(first)), separator, rows))
+    (_, usual, _), separator, rows = max(views, key=lambda view: view[0])
+    below = [(line, row) for line, row in rows[1:] if len(row) == usual and sum(map(bool, row)) > 1]
+    if header and below and _is_title(rows[0][1], [row for _, row in below]):
+        raise ValueError(
+            f"{name!r}, line {rows[0][0]}: this looks like a title above the header, since it has fewer fields than "
+            f"the {usual} of line {below[0][0]}. Delete the lines above the header."
+        )
+    return separator
+
+
+def _is_title(first: list[str], below: list[list[str]]) -> bool:
+    missing = len(below[0]) - len(first)
+    if first[0] and not any(first[1:]):  # A spreadsheet pads a title with empty cells.
+        return missing > 0 or len(first) > 2 or _starts_with_names(below)
+    return missing > 1 or (missing == 1 and _starts_with_names(below))  # R writes no name above its row names.
+
+
+def _starts_with_names(rows: list[list[str]]) -> bool:
+    numeric = [any(cell[:1].isdigit() for cell in row) for row in rows[:3]]
+    return len(numeric) > 1 and not numeric[0] and all(numeric[1:])

@@ -1,0 +1,87 @@
+"""Text files as Arrow arrays of records. A record keeps its bytes, with its line end."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from croupier.kernels.cpu import text as kernels
+from croupier.rows.arrow import ArrowRows
+from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.sources.dialect import Dialect
+
+_BYTE = np.dtype(np.uint8)
+
+
+class Chunk(NamedTuple):
+    records: Any
+    """A large_binary array."""
+    size: int
+    """The bytes of the file that it stands for."""
+
+
+class TextReader:
+    """Splits a stream, from the start of a record on. `pending` holds bytes that were already read from it."""
+
+    def __init__(self, stream: Any, name: str, dialect: Dialect, limit: int, pending: bytes = b"", line_end: bytes = b"") -> None:
+        """`limit` is the most bytes in a record. `line_end` is for a last line with none; by default, the first line's."""
+        self._stream, self._name, self._dialect, self._limit = stream, name, dialect, limit
+        self._pending: Array = np.frombuffer(pending, _BYTE)
+        self.line_end, self._line = line_end, 1
+
+    def chunks(self, size: int, memory: Memory = FRESH) -> Iterator[Chunk]:
+        """Chunks of about `size` bytes of text, and of no more than that in offsets."""
+        ends, last = np.zeros(max(2, size // 16), np.int64), False
+        while not last or len(self._pending):
+            held = len(self._pending)
+            wanted = size if held < size else min(2 * held, max(held, self._limit) + 2)
+            text = memory.empty((wanted + kernels.PADDING + 2,), _BYTE)
+            text[:held] = self._pending
+            while held < wanted and not last:
+                got = self._stream.readinto(text[held:wanted].data)
+                held, last = held + got, not got
+            yield from self._split(text, held, last, ends)
+
+    def _split(self, text: Array, size: int, last: bool, ends: Array) -> Iterator[Chunk]:
+        dialect, full = self._dialect, True
+        while full:
+            count, lines, verdict, opened = kernels.split(text, size, last, dialect.newline, dialect.separator, ends)
+            offsets, full = ends[: count + 1].copy(), count + 1 == len(ends)
+            used = int(offsets[-1])
+            if verdict == kernels.STRAY_QUOTE or (verdict == kernels.OPEN_QUOTE and (last or size - used > self._limit)):
+                raise ValueError(
+                    f"{self._name!r}, line {self._line + opened}: a quote opens a field, and is not closed at a "
+                    f"field's end within {self._limit} bytes. Close it; or if quotes mean nothing in this file, give "
+                    "the format as lines."
+                )
+            if size > self._limit:
+                self._check_lengths(text, offsets if full else np.append(offsets, size))
+            if count and not self.line_end:
+                self.line_end = b"\r\n" if text[: offsets[1]][-2:].tobytes() == b"\r\n" else text[offsets[1] - 1].tobytes()
+            if last and not full and used < size:
+                ending = b"\n" if text[size - 1] == 13 else self.line_end or bytes([dialect.newline])
+                text[size : size + len(ending)] = np.frombuffer(ending, _BYTE)
+                offsets, used = np.append(offsets, size + len(ending)), size
+            self._line += lines
+            if used:
+                yield Chunk(self._records(text, offsets), used)
+            text, size = text[used:], size - used
+        self._pending = text[:size]
+
+    def _check_lengths(self, text: Array, offsets: Array) -> None:
+        if len(long := np.flatnonzero(np.diff(offsets) > self._limit)):
+            line = self._line + np.count_nonzero(text[: offsets[long[0]]] == self._dialect.newline)
+            raise ValueError(
+                f"{self._name!r}, line {line}: a record is longer than {self._limit} bytes, a sixteenth of memory. "
+                "Raise memory, or check the file's line ends."
+            )
+
+    def _records(self, text: Array, offsets: Array) -> Any:
+        count = len(offsets) - 1
+        records = pa.Array.from_buffers(pa.large_binary(), count, [None, pa.py_buffer(offsets), pa.py_buffer(text[: offsets[-1]])])
+        if self._dialect.format == "lines":
+            return records
+        filled = np.empty(count, np.int64)
+        kept = kernels.list_filled(text, offsets, self._dialect.format == "jsonl", filled)
+        return records if kept == count else ArrowRows(records).take(filled[:kept])
