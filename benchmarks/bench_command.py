@@ -41,7 +41,13 @@ def text_files():
 
         work = f"500 MB of {'CSV' if name.endswith('csv') else 'lines'}, {width} bytes each"
         yield Race(f"{work}, in memory", ours(source, output, "2GiB"), shuf, check, 2)
-        yield Race(f"{work}, in 50 MB", ours(source, output, "50MB"), shuf, lambda path: path.stat().st_size == source.stat().st_size, 1)
+        yield Race(
+            f"{work}, in 50 MB",
+            ours(source, output, "50MB"),
+            shuf,
+            lambda path: path.stat().st_size == source.stat().st_size,
+            1,
+        )
 
 
 @benchmark
@@ -54,7 +60,9 @@ def parquet_files():
         return process(output, sys.executable, "-c", f"import duckdb; duckdb.sql({query!r})")
 
     code = f"import polars; polars.read_parquet('{source}').sample(fraction=1, shuffle=True).write_parquet('{output}', compression='snappy')"
-    check = lambda path: np.array_equal(pq.read_table(path, columns=["id"])["id"], croupier.permutation(4 * 10**6, seed=0))
+    check = lambda path: np.array_equal(
+        pq.read_table(path, columns=["id"])["id"], croupier.permutation(4 * 10**6, seed=0)
+    )
     peers = {"DuckDB": duckdb("8GB"), "Polars": process(output, sys.executable, "-c", code)}
     yield Race("4e6 rows × 41 columns, in memory", ours(source, output, "2GiB"), peers, check, 2)
     yield Race("The same, in 400 MB", ours(source, output, "400MB"), {"DuckDB": duckdb("400MB")}, check, 2)
@@ -66,7 +74,11 @@ def command_limits():
         output = scratch() / f"limits{source.suffix or '.parquet'}"
         output.unlink(missing_ok=True)
         peaks = []
-        seconds = clock(lambda: peaks.append(peak_bytes(f"croupier.shuffle_files({str(source)!r}, {str(output)!r}, memory={memory})")))
+        seconds = clock(
+            lambda: peaks.append(
+                peak_bytes(f"croupier.shuffle_files({str(source)!r}, {str(output)!r}, memory={memory})")
+            )
+        )
         return peaks[0], seconds
 
     memory = 32 << 20
@@ -77,7 +89,11 @@ def command_limits():
         base = min(measured(tiny, 200_000)[0] for _ in range(2))
         for times, source in sizes.items():
             peak, seconds = measured(source, memory)
-            yield Figure(f"{name}, {times} times a budget of 32 MiB", f"{(peak - base) / memory:.2f} × the budget, in {duration(seconds)}", "at most 1.5")
+            yield Figure(
+                f"{name}, {times} times a budget of 32 MiB",
+                f"{(peak - base) / memory:.2f} × the budget, in {duration(seconds)}",
+                "at most 1.5",
+            )
     help_page = lambda: subprocess.run([*COMMAND, "--help"], check=True, capture_output=True)
     yield Figure("`croupier --help`", duration(min(clock(help_page) for _ in range(5))), "0.3 s")
 

@@ -80,7 +80,9 @@ def reuse():
     for name, epoch in (("with reuse", entry.ours), ("in fresh memory", without_reuse)):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         epoch()
-        yield Figure(f"Page faults in a warm epoch, {name}", str(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before))
+        yield Figure(
+            f"Page faults in a warm epoch, {name}", str(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+        )
 
 
 @benchmark
@@ -117,7 +119,14 @@ def ranks():
     whole = croupier.Loader(x, 256, shuffle=True, seed=0)
     rank = croupier.Loader(x, 256, shuffle=True, seed=0, rank=1, world_size=4)
     check = lambda _: sum(map(len, rank)) == len(x) // 4
-    yield Race("Rank 1 of 4, for each row", lambda: drain(rank), {"one rank": lambda: drain(whole)}, check, 0.8, {"one rank": 0.25})
+    yield Race(
+        "Rank 1 of 4, for each row",
+        lambda: drain(rank),
+        {"one rank": lambda: drain(whole)},
+        check,
+        0.8,
+        {"one rank": 0.25},
+    )
 
     def first_batch(state=None):
         loader = croupier.Loader(Positions(), 256, shuffle=True, seed=0, rank=7777, world_size=10_000)

@@ -79,7 +79,9 @@ def race(work, folder, peers, target, scale=None):
         ids = np.concatenate(batches)
         return np.array_equal(np.sort(ids), np.arange(len(pq.read_table(folder, columns=["id"]))))
 
-    return Race(work, epoch, peers or {"a take loop": lambda: drain(take_loop(folder, memory))}, check, target, scale or {})
+    return Race(
+        work, epoch, peers or {"a take loop": lambda: drain(take_loop(folder, memory))}, check, target, scale or {}
+    )
 
 
 @benchmark
@@ -98,13 +100,17 @@ def parquet_peers():
     folder, window = parquet_set(), 500_000
     yield race("The first set", folder, {"Hugging Face streaming": lambda: streaming(folder, window, 4 * 10**6)}, 10)
     if PETASTORM.exists():
-        yield race("The first set", folder, {"petastorm": Timed(lambda: petastorm_seconds(folder, window, 4 * 10**6))}, 10)
+        yield race(
+            "The first set", folder, {"petastorm": Timed(lambda: petastorm_seconds(folder, window, 4 * 10**6))}, 10
+        )
 
 
 @benchmark
 def parquet_memory():
     def peak(folder, memory):
-        return peak_bytes(f"for _ in croupier.Loader(croupier.scan_parquet({str(folder)!r}), {BATCH}, shuffle=True, memory={memory}): pass")
+        return peak_bytes(
+            f"for _ in croupier.Loader(croupier.scan_parquet({str(folder)!r}), {BATCH}, shuffle=True, memory={memory}): pass"
+        )
 
     for name, varied, memory, options in (
         ("Four times the budget", False, 160 << 20, {}),
@@ -125,12 +131,19 @@ def mixing():
 
     def distance(path, memory):
         batches = croupier.Loader(croupier.scan_parquet(path), 512, shuffle=True, seed=0, memory=memory, drop_last=True)
-        return np.mean([np.abs(np.bincount(b["label"], minlength=10) / 512 - 0.1).sum() / 2 for b in itertools.islice(batches, 0, None, 7)])
+        return np.mean(
+            [
+                np.abs(np.bincount(b["label"], minlength=10) / 512 - 0.1).sum() / 2
+                for b in itertools.islice(batches, 0, None, 7)
+            ]
+        )
 
     rows = 100_000_000
     for group in (25_000, 125_000, 1_000_000):
         path = scratch() / f"labels-{group}.parquet"
-        pq.write_table(pa.table({"label": np.repeat(np.arange(10, dtype=np.int8), rows // 10)}), path, row_group_size=group)
+        pq.write_table(
+            pa.table({"label": np.repeat(np.arange(10, dtype=np.int8), rows // 10)}), path, row_group_size=group
+        )
         full = distance(path, "1GiB")
         for budget in (1, 4):
             memory = (budget << 30) // 164
@@ -138,7 +151,11 @@ def mixing():
             target = "1.25x" if blocks >= 60 else ""
             with mock.patch("croupier.order.windows.reader_allowance", lambda _: 0):  # As for 41 columns: no slicing.
                 found = distance(path, memory)
-            yield Figure(f"Groups of {group:,} rows, {budget} GiB: {blocks} in a window", f"{found:.3f}, {found / full:.2f}x", target)
+            yield Figure(
+                f"Groups of {group:,} rows, {budget} GiB: {blocks} in a window",
+                f"{found:.3f}, {found / full:.2f}x",
+                target,
+            )
 
 
 @benchmark
@@ -162,8 +179,12 @@ def buffer():
 
     for capacity, size in ((10**4, 256), (10**4, 1024), (10**5, 1024), (10**6, 1024)):
         rows = max(200_000, capacity * 5 // 4)
-        chunks = list(map(list, zip(torch.from_numpy(matrix(rows, 32)).split(2000), torch.arange(rows).split(2000), strict=True)))
+        chunks = list(
+            map(list, zip(torch.from_numpy(matrix(rows, 32)).split(2000), torch.arange(rows).split(2000), strict=True))
+        )
         ours = lambda: through(croupier.ShuffleBuffer(capacity, size, seed=0), chunks)
         peer = lambda: through(theirs.BatchedRandomShufflingBuffer(capacity, capacity - size, 2000, size), chunks)
         check = lambda ids: torch.equal(torch.cat(ids).sort().values, torch.arange(rows))
-        yield Race(f"Capacity {count(capacity)}, batch {size}, {count(rows)} rows", ours, {"petastorm": peer}, check, 10)
+        yield Race(
+            f"Capacity {count(capacity)}, batch {size}, {count(rows)} rows", ours, {"petastorm": peer}, check, 10
+        )

@@ -23,7 +23,9 @@ def cases(shapes=SHAPES, windows=WINDOWS):
 
 def race(work, ours, theirs, target):
     def check(result):
-        return torch.allclose(result.to_dense().float(), theirs().to_dense().float(), atol=0.05 if result.element_size() == 2 else 0)
+        return torch.allclose(
+            result.to_dense().float(), theirs().to_dense().float(), atol=0.05 if result.element_size() == 2 else 0
+        )
 
     return Race(work, ours, {"torch": theirs}, check, target)
 
@@ -41,7 +43,12 @@ def layouts(x):
 def max_pooling():
     for name, images, window in cases():
         for (layout, x), target in zip(layouts(images), (5, 2), strict=True):
-            yield race(f"Forward, {name}, {layout}", lambda: croupier.max_pool2d(x, *window), lambda: functional.max_pool2d(x, *window), target)
+            yield race(
+                f"Forward, {name}, {layout}",
+                lambda: croupier.max_pool2d(x, *window),
+                lambda: functional.max_pool2d(x, *window),
+                target,
+            )
         ours, theirs = (both_ways(library.nn.MaxPool2d(*window), images) for library in (croupier, torch))
         yield race(f"The module both ways, {name}, NCHW", ours, theirs, 3)
 
@@ -50,10 +57,20 @@ def max_pooling():
 def avg_pooling():
     for name, images, window in cases():
         for layout, x in layouts(images):
-            yield race(f"Forward, {name}, {layout}", lambda: croupier.avg_pool2d(x, *window), lambda: functional.avg_pool2d(x, *window), 2)
+            yield race(
+                f"Forward, {name}, {layout}",
+                lambda: croupier.avg_pool2d(x, *window),
+                lambda: functional.avg_pool2d(x, *window),
+                2,
+            )
             grad = functional.avg_pool2d(x, *window)
             theirs = lambda: aten.avg_pool2d_backward(grad, x, *window, False, True, None)
-            yield race(f"Backward, {name}, {layout}", lambda: croupier.avg_pool2d_backward(grad, x.shape[1:], *window), theirs, 2)
+            yield race(
+                f"Backward, {name}, {layout}",
+                lambda: croupier.avg_pool2d_backward(grad, x.shape[1:], *window),
+                theirs,
+                2,
+            )
 
 
 @benchmark
@@ -69,7 +86,9 @@ def other_pooling():
         for layout, x in list(layouts(torch.randn(shape).to(dtype)))[: 1 + (shape[1] > 1)]:
             for kind in ("MaxPool2d", "AvgPool2d"):
                 ours, theirs = (both_ways(getattr(library.nn, kind)(*window), x) for library in (croupier, torch))
-                yield race(f"{kind} both ways, {'×'.join(map(str, shape))} {str(dtype)[6:]}, {name}, {layout}", ours, theirs, 1)
+                yield race(
+                    f"{kind} both ways, {'×'.join(map(str, shape))} {str(dtype)[6:]}, {name}, {layout}", ours, theirs, 1
+                )
 
 
 @benchmark
@@ -98,7 +117,9 @@ def sparse_pooling():
         y, places = functional.max_pool2d(x, *window, return_indices=True)
 
         def route(grad, x, places):  # torch is given the maxima's places, as its forward pass saves them.
-            dense = aten.max_pool2d_with_indices_backward(grad.to_dense().view(y.shape), x, *window, [1, 1], False, places)
+            dense = aten.max_pool2d_with_indices_backward(
+                grad.to_dense().view(y.shape), x, *window, [1, 1], False, places
+            )
             return dense.flatten(1).to_sparse_csr()
 
         grad = thinned(y)

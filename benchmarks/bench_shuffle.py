@@ -57,7 +57,9 @@ def in_place():
     x = matrix(10**8)
     tracemalloc.start()
     croupier.shuffle(x, seed=0, out=x)
-    yield Figure("Extra memory, 1e8 rows", f"{tracemalloc.get_traced_memory()[1] * 8 / len(x):.2f} bits a row", "about 1")
+    yield Figure(
+        "Extra memory, 1e8 rows", f"{tracemalloc.get_traced_memory()[1] * 8 / len(x):.2f} bits a row", "about 1"
+    )
     tracemalloc.stop()
 
 

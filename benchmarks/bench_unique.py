@@ -27,7 +27,9 @@ def race(work, x, target, *, inverse=True, sorted=True, numpy_only=False):
 
     def check(result):
         values = result[0] if inverse else result
-        right = np.array_equal(values, torch.unique(t) if sorted and t is not None else np.unique(x) if sorted else pd.unique(x))
+        right = np.array_equal(
+            values, torch.unique(t) if sorted and t is not None else np.unique(x) if sorted else pd.unique(x)
+        )
         return right and (not inverse or np.array_equal(values[result[1]], x))
 
     return Race(work, lambda: croupier.unique(x, return_inverse=inverse, sorted=sorted), peers, check, target)

@@ -25,18 +25,43 @@ def views():
     tokens = rng.integers(0, 50_000, 64 * 10**6, np.uint16)
     for name, view, rows, theirs in (
         ("shuffled(split_rows(...))", train, train[:], Subset(TensorDataset(t), train.indices.tolist())),
-        ("concat of 10 arrays", croupier.concat(parts), x, ConcatDataset([TensorDataset(torch.from_numpy(p)) for p in parts])),
+        (
+            "concat of 10 arrays",
+            croupier.concat(parts),
+            x,
+            ConcatDataset([TensorDataset(torch.from_numpy(p)) for p in parts]),
+        ),
         ("windows of 32 tokens", croupier.windows(tokens, 32, stride=32), tokens.reshape(-1, 32), None),
     ):
         ours = loader(view)
         check = epoch_is(ours, lambda batch, order: np.array_equal(batch, rows[order]))
-        yield Race(name, lambda: drain(ours), {"the bare array": lambda: drain(bare)}, check, 0.7, {"the bare array": len(view) / len(x)})
+        yield Race(
+            name,
+            lambda: drain(ours),
+            {"the bare array": lambda: drain(bare)},
+            check,
+            0.7,
+            {"the bare array": len(view) / len(x)},
+        )
         if theirs:
             slow = DataLoader(theirs, 256, sampler=rng.permutation(len(view))[:50_000].tolist())
-            yield Race("  beside DataLoader", lambda: drain(ours), {"DataLoader": lambda: drain(slow)}, check, 50, {"DataLoader": len(view) / 50_000})
+            yield Race(
+                "  beside DataLoader",
+                lambda: drain(ours),
+                {"DataLoader": lambda: drain(slow)},
+                check,
+                50,
+                {"DataLoader": len(view) / 50_000},
+            )
     picks, out = rng.integers(0, len(train), 10**6), matrix(10**6, 16)
     check = lambda result: np.array_equal(result, train[:][picks])
-    yield Race("take(view, 1e6 rows, out=)", lambda: croupier.take(train, picks, out=out), {"without out": lambda: croupier.take(train, picks)}, check, 1)
+    yield Race(
+        "take(view, 1e6 rows, out=)",
+        lambda: croupier.take(train, picks, out=out),
+        {"without out": lambda: croupier.take(train, picks)},
+        check,
+        1,
+    )
 
 
 def loop(n, size, gather):
@@ -61,11 +86,39 @@ def containers():
     same_ids = lambda batch, order: np.array_equal(batch["id"], order)
     for size in (64, 1024):
         for name, data, peers, right, target in (
-            ("pandas, 17 numeric columns", frame, {"iloc loop": lambda: loop(n, size, lambda i: frame.iloc[i])}, same_ids, 3),
-            ("pandas, also text and categories", mixed, {"iloc loop": lambda: loop(n, size, lambda i: mixed.iloc[i])}, same_ids, 3),
+            (
+                "pandas, 17 numeric columns",
+                frame,
+                {"iloc loop": lambda: loop(n, size, lambda i: frame.iloc[i])},
+                same_ids,
+                3,
+            ),
+            (
+                "pandas, also text and categories",
+                mixed,
+                {"iloc loop": lambda: loop(n, size, lambda i: mixed.iloc[i])},
+                same_ids,
+                3,
+            ),
             ("Polars, also text", polars, {"gather loop": lambda: loop(n, size, lambda i: polars[i])}, same_ids, 3),
-            ("CSR, 20 entries a row", csr, {"X[indices] loop": lambda: loop(n, size, lambda i: csr[i])}, lambda b, i: not (b != csr[i]).nnz, 3),
-            ("Hugging Face Dataset", dataset, {"shuffle().iter, as Arrow": lambda: drain(dataset.with_format("arrow").shuffle(keep_in_memory=True).iter(size))}, same_ids, 5),
+            (
+                "CSR, 20 entries a row",
+                csr,
+                {"X[indices] loop": lambda: loop(n, size, lambda i: csr[i])},
+                lambda b, i: not (b != csr[i]).nnz,
+                3,
+            ),
+            (
+                "Hugging Face Dataset",
+                dataset,
+                {
+                    "shuffle().iter, as Arrow": lambda: drain(
+                        dataset.with_format("arrow").shuffle(keep_in_memory=True).iter(size)
+                    )
+                },
+                same_ids,
+                5,
+            ),
         ):
             ours = loader(data, size)
             yield Race(f"{name}, batch {size}", lambda: drain(ours), peers, epoch_is(ours, right), target)

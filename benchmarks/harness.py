@@ -96,7 +96,10 @@ def race_cells(race: Race) -> list[str]:
 
 def table(name: str, only: str = "") -> Iterable[str]:
     """Run a benchmark, and yield the lines of its Markdown tables as they are measured."""
-    headers = {Race: ["Work", "croupier", "Peer", "Its time", "Ratio", "Target"], Figure: ["Work", "Measured", "Target"]}
+    headers = {
+        Race: ["Work", "croupier", "Peer", "Its time", "Ratio", "Target"],
+        Figure: ["Work", "Measured", "Target"],
+    }
     kind = None
     for entry in BENCHMARKS[name]():
         if only not in entry.work:

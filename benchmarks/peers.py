@@ -46,7 +46,6 @@ def epoch_is(loader, expected):
 
     def check(_):
 
-
         loader.set_epoch(0)
         order = croupier.permutation(loader.state_dict()["order"]["length"], seed=(0, 0))
         starts = range(0, len(order), loader.batch_size)

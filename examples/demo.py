@@ -11,7 +11,9 @@ import croupier
 EPOCHS, BATCH = 3, 32
 
 images, labels = load_digits(return_X_y=True)
-train, test = croupier.split_rows(((images / 16).astype(np.float32), labels), 0.8, shuffle=True, seed=0, stratify=labels)
+train, test = croupier.split_rows(
+    ((images / 16).astype(np.float32), labels), 0.8, shuffle=True, seed=0, stratify=labels
+)
 train = croupier.take(train, np.argsort(train[:][1], kind="stable"))  # All the zeros first, then the ones, ...
 
 

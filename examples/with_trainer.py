@@ -27,7 +27,9 @@ class Trainer(transformers.Trainer):
 
 
 def train(folder, checkpoint=None):
-    config = transformers.GPT2Config(vocab_size=50, n_positions=8, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
+    config = transformers.GPT2Config(
+        vocab_size=50, n_positions=8, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0
+    )
     arguments = transformers.TrainingArguments(
         folder,
         num_train_epochs=3,
@@ -40,7 +42,9 @@ def train(folder, checkpoint=None):
     trainer = Trainer(transformers.GPT2LMHeadModel(config), arguments, callbacks=[SaveLoader])
     tokens = croupier.windows(np.random.default_rng(0).integers(0, 50, 320), 8, stride=8)
     ranks = {"rank": arguments.process_index, "world_size": arguments.world_size}
-    trainer.loader = croupier.Loader({"input_ids": tokens, "labels": tokens}, 4, shuffle=True, seed=0, device="cpu", **ranks)
+    trainer.loader = croupier.Loader(
+        {"input_ids": tokens, "labels": tokens}, 4, shuffle=True, seed=0, device="cpu", **ranks
+    )
     trainer.seen = []
     if checkpoint:
         trainer.loader.load_state_dict(json.loads(Path(checkpoint, "loader.json").read_text()))
@@ -51,4 +55,6 @@ def train(folder, checkpoint=None):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         whole = train(folder)
-        print("Resumed exactly:", all(train(folder, f"{folder}/checkpoint-{step}") == whole[step:] for step in (15, 20)))
+        print(
+            "Resumed exactly:", all(train(folder, f"{folder}/checkpoint-{step}") == whole[step:] for step in (15, 20))
+        )

@@ -84,7 +84,11 @@ def test_a_device_gives_tensors_and_ragged_lists():
     table = pa.table({"n": [1, 2, 3, 4], "f": [0.5, None, 1, 2], "l": [[1], [], [2, 3], [4]], "s": list("abcd")})
     _, batch = Loader(table, 2, device="cpu")
     assert torch.equal(batch["n"], torch.tensor([3, 4]))
-    assert (batch["l"].values.tolist(), batch["l"].offsets.tolist(), batch["s"].to_pylist()) == ([2, 3, 4], [0, 2, 3], ["c", "d"])
+    assert (batch["l"].values.tolist(), batch["l"].offsets.tolist(), batch["s"].to_pylist()) == (
+        [2, 3, 4],
+        [0, 2, 3],
+        ["c", "d"],
+    )
     assert next(iter(Loader(table, 2, device="cpu")))["f"].isnan().tolist() == [False, True]
     with pytest.raises(ValueError, match="'n' has nulls"):
         list(Loader(pa.table({"n": [2**53 + 1, None]}), 2, device="cpu"))

@@ -13,9 +13,15 @@ KINDS = {
     "array": (lambda ids: np.stack([ids, -ids], 1), lambda b: b[:, 0].tolist()),
     "tensor": (lambda ids: torch.tensor(ids, dtype=torch.float32), lambda b: b.int().tolist()),
     "columns": (lambda ids: [ids, torch.tensor(ids).bfloat16()], lambda b: type(b) is list and b[0].tolist()),
-    "text": (lambda ids: {"s": np.array([str(i) for i in ids], str), "l": ids.tolist()}, lambda b: [int(s) for s in b["s"]]),
+    "text": (
+        lambda ids: {"s": np.array([str(i) for i in ids], str), "l": ids.tolist()},
+        lambda b: [int(s) for s in b["s"]],
+    ),
     "arrow": (lambda ids: pa.array(ids.astype(str), pa.string()), lambda b: [int(s) for s in b.to_pylist()]),
-    "table": (lambda ids: pa.table({"id": ids, "l": pa.array([[i] for i in ids], pa.list_(pa.int64()))}), lambda b: flat(b["l"].to_pylist())),
+    "table": (
+        lambda ids: pa.table({"id": ids, "l": pa.array([[i] for i in ids], pa.list_(pa.int64()))}),
+        lambda b: flat(b["l"].to_pylist()),
+    ),
     "batch": (lambda ids: pa.record_batch({"id": ids}), lambda b: b["id"].to_pylist()),
 }
 
@@ -86,7 +92,13 @@ def test_a_chunk_of_another_form_changes_nothing(shuffle):
     good = {"a": np.zeros(2, np.float32), "b": torch.zeros(2, 3)}
     buffer = ShuffleBuffer(9, 1, shuffle=shuffle)
     buffer.add_many(good)
-    changes = ({"a": np.zeros(2)}, {"b": torch.zeros(2, 1)}, {"b": np.zeros((2, 3), "f4")}, {"a": good["a"][:1]}, {"c": [1, 2]})
+    changes = (
+        {"a": np.zeros(2)},
+        {"b": torch.zeros(2, 1)},
+        {"b": np.zeros((2, 3), "f4")},
+        {"a": good["a"][:1]},
+        {"c": [1, 2]},
+    )
     for change in changes:
         with pytest.raises((TypeError, ValueError)):
             buffer.add_many(good | change)
@@ -121,10 +133,15 @@ def chunks(epoch):
 
 
 @pytest.mark.parametrize("length", [None, 100])
-@pytest.mark.parametrize("options", [{}, {"shuffle": False}, {"drop_last": True}, {"batch_size": 10}, {"num_workers": 0}])
+@pytest.mark.parametrize(
+    "options", [{}, {"shuffle": False}, {"drop_last": True}, {"batch_size": 10}, {"num_workers": 0}]
+)
 def test_a_stream_resumes_from_every_step(options, length):
     def make():
-        return Loader(from_chunks(chunks, length=length), **{"batch_size": 16, "shuffle": True, "seed": 0, "memory": 1000} | options)
+        return Loader(
+            from_chunks(chunks, length=length),
+            **{"batch_size": 16, "shuffle": True, "seed": 0, "memory": 1000} | options,
+        )
 
     rows = flat(deal(make()))
     assert len(set(rows)) == len(rows) == (96 if "drop_last" in options else 100)

@@ -15,7 +15,9 @@ class Item:
 
 
 def test_agrees_with_torch():
-    rows = [{"x": np.full((2, 3), i, np.float32), "t": (torch.ones(2) * i, i / 3), "ok": i > 1, "s": "a"} for i in range(4)]
+    rows = [
+        {"x": np.full((2, 3), i, np.float32), "t": (torch.ones(2) * i, i / 3), "ok": i > 1, "s": "a"} for i in range(4)
+    ]
     ours, theirs = collate(rows), default_collate(rows)
     for a, b in ((ours["x"], theirs["x"]), (ours["t"][1], theirs["t"][1]), (ours["ok"], theirs["ok"])):
         assert a.dtype == b.numpy().dtype

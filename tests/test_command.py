@@ -55,7 +55,9 @@ def test_an_error_is_one_line_and_names_stay_text(tmp_path):
 @posix
 def test_a_closed_pipe_ends_quietly(source, tmp_path):
     command = [*COMMAND, "shuffle", source, "-o", "-", "--memory", "1MiB"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=os.environ | {"TMPDIR": str(tmp_path)}) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=os.environ | {"TMPDIR": str(tmp_path)}
+    ) as process:
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
@@ -67,7 +69,9 @@ def test_progress_bars_on_a_terminal(source, tmp_path):
     import contextlib
 
     ours, theirs = os.openpty()
-    with subprocess.Popen([*COMMAND, "shuffle", source, "-o", tmp_path / "out.txt"], stderr=theirs, env=os.environ | {"TERM": "xterm"}):
+    with subprocess.Popen(
+        [*COMMAND, "shuffle", source, "-o", tmp_path / "out.txt"], stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ):
         os.close(theirs)
         shown = b""
         with contextlib.suppress(OSError):
@@ -112,8 +116,16 @@ def test_a_dask_cluster_that_loses_a_worker_writes_the_same_bytes(source, tmp_pa
         return [path.read_bytes() for path in sorted((tmp_path / name).iterdir())]
 
     parquet = write(tmp_path / "in.parquet", {"id": np.arange(50_000), "s": LINES[:50_000]}, row_group_size=5000)
-    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, local_directory=tmp_path / "dask", **options) as cluster, Client(cluster) as client:
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "worker_dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, local_directory=tmp_path / "dask", **options) as cluster,
+        Client(cluster) as client,
+    ):
         victims = list(client.run(os.getpid).values())[:1]
 
         def progress(phase, done, total):
@@ -122,10 +134,28 @@ def test_a_dask_cluster_that_loses_a_worker_writes_the_same_bytes(source, tmp_pa
 
         for name, path in (("text", source), ("parquet", parquet)):
             shuffle_files(path, tmp_path / name, seed=0, memory=300_000, shards=4)
-            shuffle_files(path, tmp_path / f"{name}-dask", seed=0, memory=300_000, shards=4, executor=client.get_executor(pure=False), progress=progress)
+            shuffle_files(
+                path,
+                tmp_path / f"{name}-dask",
+                seed=0,
+                memory=300_000,
+                shards=4,
+                executor=client.get_executor(pure=False),
+                progress=progress,
+            )
             assert contents(f"{name}-dask") == contents(name)
         assert not victims
-        done = croupier("shuffle", source, "-o", tmp_path / "command", "--seed=0", "--shards=4", "--memory=1MiB", "--scheduler", cluster.scheduler_address)
+        done = croupier(
+            "shuffle",
+            source,
+            "-o",
+            tmp_path / "command",
+            "--seed=0",
+            "--shards=4",
+            "--memory=1MiB",
+            "--scheduler",
+            cluster.scheduler_address,
+        )
         assert contents("command") == contents("text"), done.stderr
 
 
@@ -134,7 +164,9 @@ def test_inspect(tmp_path):
     columns = {"[b]$x^\x1b": labels, "maybe": [1, None] * 30_000, "text": labels.astype(str)}
     path = write(tmp_path / "a.parquet", columns, row_group_size=200)
     name = next(iter(columns))
-    facts = json.loads(croupier("inspect", path, "--memory", "60KB", "--label", name, "--json", "--plot", tmp_path / "mix.png").stdout)
+    facts = json.loads(
+        croupier("inspect", path, "--memory", "60KB", "--label", name, "--json", "--plot", tmp_path / "mix.png").stdout
+    )
     assert (facts["rows"], facts["row_groups"], facts["windows"] > 1) == (60_000, 300, True)
     assert [column["delivered"] for column in facts["columns"]] == ["NumPy int64", "Arrow int64", "Arrow string"]
     batches = Loader(scan_parquet(path), 512, shuffle=True, seed=0, memory="60KB", drop_last=True)

@@ -100,14 +100,27 @@ def test_torch_csr():
 
 
 def test_hugging_face_datasets(tmp_path):
-    columns = {"n": range(5000), "f": [None, 0.5] * 2500, "holes": [1, None] * 2500, "s": list("ab") * 2500, "l": [[1], [2, 3]] * 2500}
+    columns = {
+        "n": range(5000),
+        "f": [None, 0.5] * 2500,
+        "holes": [1, None] * 2500,
+        "s": list("ab") * 2500,
+        "l": [[1], [2, 3]] * 2500,
+    }
     features = {"grid": datasets.Array2D((1, 2), "int8")}
     whole = datasets.Dataset.from_dict(columns | {"grid": [[[1, 2]]] * 5000})
     whole.cast(datasets.Features(whole.features | features)).save_to_disk(tmp_path)
     data = datasets.load_from_disk(tmp_path).select(range(4999, 0, -3))
     order = c.permutation(len(data), seed=(0, 0))
     wanted, batches = data[order.tolist()], list(c.Loader(data, 100, shuffle=True, seed=0))
-    assert [type(column) for column in batches[0].values()] == [np.ndarray, np.ndarray, pa.Int64Array, pa.StringArray, pa.ListArray, np.ndarray]
+    assert [type(column) for column in batches[0].values()] == [
+        np.ndarray,
+        np.ndarray,
+        pa.Int64Array,
+        pa.StringArray,
+        pa.ListArray,
+        np.ndarray,
+    ]
     assert all(batch["n"].flags.writeable for batch in (*batches, c.take(data, [1])))
     for name in ("n", "holes", "s", "l", "grid"):
         assert [value for batch in batches for value in batch[name].tolist()] == wanted[name]
@@ -121,8 +134,13 @@ def test_hugging_face_datasets(tmp_path):
 def test_h5py_and_zarr(tmp_path, shape):
     x = rng.integers(0, 99, shape)
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        for data in (file.create_dataset("x", data=x), zarr.create_array(tmp_path / "z", data=x, chunks=(64, *shape[1:]))):
+        for data in (
+            file.create_dataset("x", data=x),
+            zarr.create_array(tmp_path / "z", data=x, chunks=(64, *shape[1:])),
+        ):
             for picks in ([250, 3, 3, -1], rng.integers(0, 300, 500), []):
                 assert np.array_equal(c.take(data, picks), x[picks])
-            assert np.array_equal(np.concatenate(list(c.Loader(data, 7, shuffle=True, seed=0))), c.shuffle(x, seed=(0, 0)))
+            assert np.array_equal(
+                np.concatenate(list(c.Loader(data, 7, shuffle=True, seed=0))), c.shuffle(x, seed=(0, 0))
+            )
             assert np.array_equal(c.concat([data, x])[[301, 2]], x[[1, 2]])

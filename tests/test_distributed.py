@@ -61,7 +61,9 @@ ddp.train(folder, data, after_step, memory=6000)
 
 
 def logged(folder, run, steps=None):
-    return flat(json.loads(line) for log in folder.glob(f"{run}-*.log") for line in log.read_text().splitlines()[:steps])
+    return flat(
+        json.loads(line) for log in folder.glob(f"{run}-*.log") for line in log.read_text().splitlines()[:steps]
+    )
 
 
 @pytest.mark.parametrize("kind", ["array", "parquet"])
@@ -105,4 +107,6 @@ def test_lightning_and_accelerate_resume_on_two_ranks(tmp_path):
     (script := tmp_path / "worker.py").write_text(TRAINERS)
     done = torchrun(2, script, tmp_path)
     assert done.returncode == 0, done.stderr
-    assert sorted(flat(json.loads(line[5:]) for line in done.stdout.splitlines() if line.startswith("rows"))) == list(range(40))
+    assert sorted(flat(json.loads(line[5:]) for line in done.stdout.splitlines() if line.startswith("rows"))) == list(
+        range(40)
+    )

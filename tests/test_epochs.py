@@ -41,7 +41,8 @@ def loaded(e, steps):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"shuffle": False}, {"drop_last": True}, {"batch_size": 5}, {"batch_size": 20}, {"weights": range(10)}]
+    "options",
+    [{}, {"shuffle": False}, {"drop_last": True}, {"batch_size": 5}, {"batch_size": 20}, {"weights": range(10)}],
 )
 def test_resume_from_every_step(options):
     check_resume_from_every_step(lambda: make(**options))
@@ -168,7 +169,12 @@ def test_a_state_loads_under_another_batch_size_and_gives_its_seed():
 
 @pytest.mark.parametrize(
     ("options", "name"),
-    [({"seed": 2}, "seed"), ({"shuffle": False}, "shuffle"), ({"data": np.arange(11)}, "length"), ({"weights": [1] * 10}, "weights")],
+    [
+        ({"seed": 2}, "seed"),
+        ({"shuffle": False}, "shuffle"),
+        ({"data": np.arange(11)}, "length"),
+        ({"weights": [1] * 10}, "weights"),
+    ],
 )
 def test_a_state_for_another_order_is_refused(options, name):
     loader = make(**options)
@@ -181,7 +187,15 @@ def test_a_state_for_another_order_is_refused(options, name):
 def test_a_damaged_or_foreign_state_changes_nothing():
     good, loader = saved(1, 1), make(seed=None)
     before = loader.state_dict()
-    damaged = [None, [], {}, {"epoch": 1}, good | {"dealt": [[1, 11]]}, good | {"dealt": [[0, 1]]}, good | {"seed": None}]
+    damaged = [
+        None,
+        [],
+        {},
+        {"epoch": 1},
+        good | {"dealt": [[1, 11]]},
+        good | {"dealt": [[0, 1]]},
+        good | {"seed": None},
+    ]
     for key in good:
         damaged += [{k: v for k, v in good.items() if k != key}, *(good | {key: bad} for bad in ("x", -1, 2.5, [[-1]]))]
     for state in damaged:

@@ -44,7 +44,9 @@ def test_batches_are_writable_copies(shuffle):
 @pytest.mark.parametrize("keep", [lambda b: b, lambda b: b[0][:2], torch.from_numpy, memoryview, lambda b: b.T[::-1]])
 def test_what_is_kept_never_changes(keep):
     loader = Loader(np.arange(2**23, dtype=np.int32).reshape(-1, 64), 8192, shuffle=True)
-    kept = [(part := keep(batch), np.asarray(part).copy()) for step, batch in enumerate(loader.repeat(4)) if step % 5 == 0]
+    kept = [
+        (part := keep(batch), np.asarray(part).copy()) for step, batch in enumerate(loader.repeat(4)) if step % 5 == 0
+    ]
     assert all(np.array_equal(part, copy) for part, copy in kept)
 
 
@@ -73,7 +75,12 @@ def test_items_are_collated():
 
 
 def test_a_device_gives_tensors_where_torch_can_hold_the_values():
-    data = {"x": np.arange(6, dtype=">u2"), "n": list(range(6)), "s": np.array(list("abcdef")), "t": np.arange(6).astype("M8[D]")}
+    data = {
+        "x": np.arange(6, dtype=">u2"),
+        "n": list(range(6)),
+        "s": np.array(list("abcdef")),
+        "t": np.arange(6).astype("M8[D]"),
+    }
     for transform in (None, lambda batch: {key: value[::-1] for key, value in batch.items()}):
         batch = next(iter(Loader(data, 3, device="cpu", transform=transform)))
         assert (batch["x"].dtype, batch["n"].dtype) == (torch.uint16, torch.int64)
@@ -94,7 +101,9 @@ def test_transforms_run_ahead_and_arrive_in_order():
     first = next(batches)
     assert third.wait(30)
     assert [int(batch[0]) for batch, _ in (first, *batches)] == list(range(500))
-    assert {thread for _, thread in Loader(np.arange(9), 1, transform=transform, num_workers=0)} == {threading.current_thread()}
+    assert {thread for _, thread in Loader(np.arange(9), 1, transform=transform, num_workers=0)} == {
+        threading.current_thread()
+    }
 
 
 def test_by_default_users_code_needs_no_locks():

@@ -33,21 +33,32 @@ def test_the_modules_are_drop_in(name, arguments, shape):
 
 def test_what_the_kernels_lack_goes_to_torch():
     x = torch.arange(16).reshape(1, 4, 4)
-    assert c.nn.MaxPool2d(2)(x).tolist() == c.nn.MaxPool2d(2, return_indices=True)(x.float())[1].tolist() == [[[5, 7], [13, 15]]]
+    assert (
+        c.nn.MaxPool2d(2)(x).tolist()
+        == c.nn.MaxPool2d(2, return_indices=True)(x.float())[1].tolist()
+        == [[[5, 7], [13, 15]]]
+    )
     assert c.max_pool2d(torch.empty(2, 16, device="meta"), 2, image_shape=(1, 4, 4)).shape == (2, 4)
 
 
 def test_the_functions_carry_gradients():
     x = torch.randn(2, 48, dtype=torch.float64, requires_grad=True)
-    for function in (lambda t: c.max_pool2d(t, 2, 1, relu=True, image_shape=(3, 4, 4)), lambda t: c.avg_pool2d(t, 3, image_shape=(3, 4, 4))):
+    for function in (
+        lambda t: c.max_pool2d(t, 2, 1, relu=True, image_shape=(3, 4, 4)),
+        lambda t: c.avg_pool2d(t, 3, image_shape=(3, 4, 4)),
+    ):
         assert torch.autograd.gradcheck(function, x)
         assert torch.autograd.gradgradcheck(function, x)
 
 
 def test_the_route_for_other_devices_gives_the_same_gradients():
     x, grad, shape = torch.randn(2, 3, 4, 4), torch.randn(2, 27), window(2, 1, 0, 1, False)
-    assert torch.equal(autograd.unpool_on_device(grad, x, shape, True, None), c.max_pool2d_backward(grad, x, 2, 1, relu=True))
-    assert torch.equal(autograd.unpool_on_device(grad, None, shape, False, (3, 4, 4)), c.avg_pool2d_backward(grad, (3, 4, 4), 2, 1))
+    assert torch.equal(
+        autograd.unpool_on_device(grad, x, shape, True, None), c.max_pool2d_backward(grad, x, 2, 1, relu=True)
+    )
+    assert torch.equal(
+        autograd.unpool_on_device(grad, None, shape, False, (3, 4, 4)), c.avg_pool2d_backward(grad, (3, 4, 4), 2, 1)
+    )
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -56,7 +67,9 @@ def test_opcheck(maximum, layout):
     x, grad = (torch.randn(2, 3, side, side).contiguous(memory_format=layout).requires_grad_() for side in (8, 4))
     numbers = [3, 3, 2, 2, 1, 1, 1, 1, 0, 1]
     checks = torch.library.opcheck(autograd.pool2d, (x, numbers, maximum, False))
-    checks |= torch.library.opcheck(autograd.pool2d_backward, (grad, x.detach() if maximum else None, 8, 8, numbers, False))
+    checks |= torch.library.opcheck(
+        autograd.pool2d_backward, (grad, x.detach() if maximum else None, 8, 8, numbers, False)
+    )
     assert set(checks.values()) == {"SUCCESS"}
 
 

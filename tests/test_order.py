@@ -116,7 +116,17 @@ def test_what_counts_as_a_seed():
 @pytest.mark.parametrize("n", [100, 5000])
 def test_indexing_is_that_of_an_array(n):
     lazy, order = Permutation(n, 1), permutation(n, seed=1)
-    for at in (0, -1, np.int8(5), slice(3, 60), slice(None, None, -7), slice(9, 2), [], [1, -n, 1], order.reshape(4, -1)):
+    for at in (
+        0,
+        -1,
+        np.int8(5),
+        slice(3, 60),
+        slice(None, None, -7),
+        slice(9, 2),
+        [],
+        [1, -n, 1],
+        order.reshape(4, -1),
+    ):
         assert np.array_equal(lazy[at], order[at])
     assert list(lazy) == np.asarray(lazy).tolist() == order.tolist()
     assert np.array_equal(pickle.loads(pickle.dumps(lazy.inverse))[order], np.arange(n))

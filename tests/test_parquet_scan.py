@@ -29,7 +29,9 @@ def test_files_folders_globs_and_lists(tmp_path):
     assert read(tmp_path / "**/*.parquet")["n"] == read(tmp_path / "a*")["n"] == [1, 2, 3]
     assert read(tmp_path / "?/[12]*")["n"] == [1, 2]
     assert read([tmp_path / "a0 [x].parquet", tmp_path / "B.PARQUET"])["n"] == [0, 3]
-    assert scan_parquet(tmp_path / "a").files == [(tmp_path / "a" / name).as_posix() for name in ("10.parquet", "2.parquet")]
+    assert scan_parquet(tmp_path / "a").files == [
+        (tmp_path / "a" / name).as_posix() for name in ("10.parquet", "2.parquet")
+    ]
     for missing in ("nothing", "*.pq"):
         with pytest.raises(FileNotFoundError, match=missing.lstrip("*")):
             scan_parquet(tmp_path / missing)
@@ -47,20 +49,35 @@ def test_a_hive_folder(tmp_path):
     write(tmp_path / "_temporary/0.parquet", {"other": [0]})
     for junk in ("_SUCCESS", ".part.crc"):
         (tmp_path / junk).write_text("x")
-    assert read(tmp_path) == {"v": [1, 2, 3], "day": ["2024-01-01"] * 2 + [None], "a": ["01", "1", "x/y"], "n": [1, -2, 3]}
+    assert read(tmp_path) == {
+        "v": [1, 2, 3],
+        "day": ["2024-01-01"] * 2 + [None],
+        "a": ["01", "1", "x/y"],
+        "n": [1, -2, 3],
+    }
     assert read(tmp_path, columns=["n"], filter=pc.field("a") != "01") == {"n": [-2, 3]}
     assert read(tmp_path / "day=2024-01-01/a=01")["day"] == ["2024-01-01"]
 
 
 def test_columns_are_matched_by_name_and_widened(tmp_path):
     write(tmp_path / "0.parquet", {"a": pa.array([1], pa.int32()), "b": ["x"], "c": pa.nulls(1), "d": [[1]]})
-    write(tmp_path / "1.parquet", {"d": pa.array([[2]], pa.large_list(pa.int8())), "c": [0.5], "b": pa.array(["y"]).dictionary_encode(), "a": [2**40]})
+    write(
+        tmp_path / "1.parquet",
+        {
+            "d": pa.array([[2]], pa.large_list(pa.int8())),
+            "c": [0.5],
+            "b": pa.array(["y"]).dictionary_encode(),
+            "a": [2**40],
+        },
+    )
     (batch,) = Loader(scan_parquet(tmp_path), 2)
     assert batch["a"].dtype == np.int64
     assert repr(as_lists([batch])) == repr({"a": [1, 2**40], "b": ["x", "y"], "c": [math.nan, 0.5], "d": [[1], [2]]})
 
 
-@pytest.mark.parametrize("other", [{"b": [1]}, {"a": [0.5]}, {"a": ["1"]}, {"a": pa.array([1], pa.uint64())}, {"a": [True]}])
+@pytest.mark.parametrize(
+    "other", [{"b": [1]}, {"a": [0.5]}, {"a": ["1"]}, {"a": pa.array([1], pa.uint64())}, {"a": [True]}]
+)
 def test_a_file_that_does_not_match_is_named(tmp_path, other):
     write(tmp_path / "0.parquet", {"a": [1], "k": [0]})
     write(tmp_path / "odd.parquet", other | {"k": [1]})
@@ -71,7 +88,13 @@ def test_a_file_that_does_not_match_is_named(tmp_path, other):
 
 def test_damaged_files_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr("croupier.sources.parquet._RETRY_PAUSES", (0,))
-    path = write(tmp_path / "bad.parquet", {"a": np.arange(5000)}, write_page_checksum=True, compression="none", use_dictionary=False)
+    path = write(
+        tmp_path / "bad.parquet",
+        {"a": np.arange(5000)},
+        write_page_checksum=True,
+        compression="none",
+        use_dictionary=False,
+    )
     good = path.read_bytes()
     for damaged in (good[:-20], b"", good[:9000] + b"\xff" + good[9001:]):
         path.write_bytes(damaged)
@@ -86,13 +109,23 @@ def test_damaged_files_are_named(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("statistics", [True, False])
 def test_a_columns_type_is_the_same_in_every_batch(tmp_path, statistics):
-    columns = {"i": [1, 2, 2**53 + 1, None], "b": [True, False, None, True], "f": [1.0, 2.0, None, 4.0], "k": [1, 2, 3, 4]}
+    columns = {
+        "i": [1, 2, 2**53 + 1, None],
+        "b": [True, False, None, True],
+        "f": [1.0, 2.0, None, 4.0],
+        "k": [1, 2, 3, 4],
+    }
     path = write(tmp_path / "a.parquet", columns, row_group_size=2, write_statistics=statistics)
     batches = list(Loader(scan_parquet(path), 2))
     for batch in batches:
         assert [type(value) for value in batch.values()] == [pa.Int64Array, pa.BooleanArray, np.ndarray, np.ndarray]
     assert repr(as_lists(batches)) == repr(columns | {"f": [1.0, 2.0, math.nan, 4.0]})
-    assert read(path, fill_null=0) == {"i": [1, 2, 2**53 + 1, 0], "b": [1, 0, 0, 1], "f": [1, 2, 0, 4], "k": [1, 2, 3, 4]}
+    assert read(path, fill_null=0) == {
+        "i": [1, 2, 2**53 + 1, 0],
+        "b": [1, 0, 0, 1],
+        "f": [1, 2, 0, 4],
+        "k": [1, 2, 3, 4],
+    }
     with pytest.raises(ValueError, match=r"'b' has nulls.*fill_null"):
         Loader(scan_parquet(path, fill_null={"i": -1}), 2, device="cpu")
     (batch,) = Loader(scan_parquet(path, columns=["i"], filter=pc.field("i").is_valid()), 9, device="cpu")
@@ -116,7 +149,12 @@ def test_lists(tmp_path):
     assert (batch["ragged"].to_pylist(), batch["text"].to_pylist()) == (columns["ragged"], ["a", "?", "c"])
     batch = next(iter(Loader(scan, 3, device="cpu")))
     assert isinstance(batch["ragged"], Ragged)
-    assert [part.tolist() for part in (*batch["ragged"], *batch["holes"])] == [[1, 2, 3], [0, 2, 2, 3], [1, 9, 2], [0, 0, 2, 3]]
+    assert [part.tolist() for part in (*batch["ragged"], *batch["holes"])] == [
+        [1, 2, 3],
+        [0, 2, 2, 3],
+        [1, 9, 2],
+        [0, 0, 2, 3],
+    ]
     with pytest.raises(ValueError, match="'ragged' is to have rows of shape"):
         read(path, shapes={"ragged": 2})
     with pytest.raises(ValueError, match="'holes' has nulls"):
@@ -124,7 +162,13 @@ def test_lists(tmp_path):
 
 
 def test_stacked_columns(tmp_path):
-    columns = {"a": np.float32([1, 2]), "b": np.int16([3, 4]), "v": pa.array([[5, 6], [7, 8]], pa.list_(pa.uint8(), 2)), "big": [2**53 + 1, 0], "n": [1, 2]}
+    columns = {
+        "a": np.float32([1, 2]),
+        "b": np.int16([3, 4]),
+        "v": pa.array([[5, 6], [7, 8]], pa.list_(pa.uint8(), 2)),
+        "big": [2**53 + 1, 0],
+        "n": [1, 2],
+    }
     path = write(tmp_path / "a.parquet", columns)
     (batch,) = Loader(scan_parquet(path, columns={"x": ["b", "a", "v"], "y": "b", "z": ["n", "a"]}), 2, device="cpu")
     assert [value.dtype for value in batch.values()] == [torch.float32, torch.int16, torch.float64]
@@ -173,7 +217,11 @@ def check_all_values(path):
     got = as_lists(Loader(scan_parquet(path), 1000, shuffle=True, seed=0))
     wanted = table.take(permutation(table.num_rows, seed=(0, 0))).to_pydict()
     for name, kind in zip(table.column_names, table.schema.types, strict=True):
-        values = [math.nan if value is None else value for value in wanted[name]] if pa.types.is_floating(kind) else wanted[name]
+        values = (
+            [math.nan if value is None else value for value in wanted[name]]
+            if pa.types.is_floating(kind)
+            else wanted[name]
+        )
         assert repr(got.get(name, [])) == repr(values), name
 
 

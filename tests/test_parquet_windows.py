@@ -100,7 +100,9 @@ def test_the_window_rule_keeps_its_promises():
         for seed in (None, (1, 2)):
             done = [0] * len(rows)
             for window in rule.windows(seed):
-                assert sum((stop - start) * widths[group] for group, start, stop in window) <= rule.capacity + 8 * len(window)
+                assert sum((stop - start) * widths[group] for group, start, stop in window) <= rule.capacity + 8 * len(
+                    window
+                )
                 for group, start, stop in window:
                     assert done[group] == start < stop
                     done[group] = stop
@@ -112,7 +114,10 @@ def test_pinned_windows(tmp_path):
     rule = WindowRule([10] * 8 + [500, 70], [100] * 8 + [900, 700], 1, 1500)
     assert rule.windows((0, 1))[:2] == [[(2, 0, 10), (8, 0, 62), (9, 0, 8)], [(4, 0, 10), (8, 62, 125), (9, 8, 17)]]
     loader = Loader(scan_parquet(numbered(tmp_path)), 6, shuffle=True, seed=0, memory=9000)
-    assert (deal(loader)[::199], loader.state_dict()["order"]["decoded sizes"]) == ([[364, 937, 385, 932, 940, 903], [197, 988, 981, 191, 991, 173]], '7543eb4ed9aed0498ebf27de')
+    assert (deal(loader)[::199], loader.state_dict()["order"]["decoded sizes"]) == (
+        [[364, 937, 385, 932, 940, 903], [197, 988, 981, 191, 991, 173]],
+        "7543eb4ed9aed0498ebf27de",
+    )
 
 
 def test_sorted_labels_are_mixed_nearly_as_by_a_full_shuffle(tmp_path):
@@ -130,7 +135,10 @@ def test_sorted_labels_are_mixed_nearly_as_by_a_full_shuffle(tmp_path):
 def test_what_is_kept_is_only_its_own_column(tmp_path):
     path = write(tmp_path / "a.parquet", {str(i): np.arange(50_000) for i in range(20)})
     batches = list(Loader(scan_parquet(path), 1000, shuffle=True, memory=2**21))
-    assert all(np.array_equal(batch["0"], batch["19"]) and not np.may_share_memory(batch["0"].base, batch["1"]) for batch in batches)
+    assert all(
+        np.array_equal(batch["0"], batch["19"]) and not np.may_share_memory(batch["0"].base, batch["1"])
+        for batch in batches
+    )
 
 
 PEAK = """

@@ -18,9 +18,16 @@ def random_case(maximum, large=False):
     """An input with ties, zeros, NaN and infinities; a window that fits it; a gradient."""
     while True:
         size = rng.integers(1, 6, 2)
-        options = {"stride": tuple(rng.integers(1, 5, 2).tolist()), "padding": tuple(rng.integers(0, size // 2 + 1).tolist())}
+        options = {
+            "stride": tuple(rng.integers(1, 5, 2).tolist()),
+            "padding": tuple(rng.integers(0, size // 2 + 1).tolist()),
+        }
         options |= {"ceil_mode": bool(rng.integers(2))}
-        options |= {"dilation": tuple(rng.integers(1, 4, 2).tolist())} if maximum else {"count_include_pad": bool(rng.integers(2))}
+        options |= (
+            {"dilation": tuple(rng.integers(1, 4, 2).tolist())}
+            if maximum
+            else {"count_include_pad": bool(rng.integers(2))}
+        )
         shape = (rng.integers(1, 4), rng.choice([1, 3, 8, 16, 21]), *rng.integers(1, 130 if large else 12, 2))
         values = [0, 0, 0, 0, 1, -1, 2, -2.5, 0.3] * 5 + [np.nan, np.inf, -np.inf] * int(rng.integers(2))
         x = torch.from_numpy(rng.choice(values, shape))
@@ -44,8 +51,12 @@ def reference(x, grad, maximum, options):
 
 def ours(x, grad, maximum, options, image_shape=None, **more):
     if maximum:
-        return c.max_pool2d(x, **options, image_shape=image_shape), c.max_pool2d_backward(grad, x, **options, image_shape=image_shape, **more)
-    return c.avg_pool2d(x, **options, image_shape=image_shape), c.avg_pool2d_backward(grad, image_shape or x.shape[-3:], **options, **more)
+        return c.max_pool2d(x, **options, image_shape=image_shape), c.max_pool2d_backward(
+            grad, x, **options, image_shape=image_shape, **more
+        )
+    return c.avg_pool2d(x, **options, image_shape=image_shape), c.avg_pool2d_backward(
+        grad, image_shape or x.shape[-3:], **options, **more
+    )
 
 
 def assert_equal(got, wanted):
@@ -62,7 +73,10 @@ def test_dense_results_are_torchs_to_the_bit(maximum, dtype, threads):
         options |= {"relu": trial % 4 == 0} if maximum else {}
         got, wanted = ours(x, grad, maximum, options), reference(x, grad, maximum, options)
         assert_equal(got, wanted)
-        assert got[0].is_contiguous(memory_format=torch.channels_last if trial % 3 == 1 else torch.contiguous_format) or 1 in x.shape
+        assert (
+            got[0].is_contiguous(memory_format=torch.channels_last if trial % 3 == 1 else torch.contiguous_format)
+            or 1 in x.shape
+        )
         if dtype is not torch.bfloat16:
             for array, tensor in zip(ours(x[0].numpy(), grad[0].numpy(), maximum, options), wanted, strict=True):
                 np.testing.assert_array_equal(array, tensor[0].numpy(), strict=True)
@@ -75,12 +89,17 @@ def dense_again(result):
         assert result.data.all()
         return torch.from_numpy(result.toarray()), True
     if isinstance(result, torch.Tensor) and result.is_sparse_csr:
-        torch.sparse_csr_tensor(result.crow_indices(), result.col_indices(), result.values(), result.shape, check_invariants=True)
+        torch.sparse_csr_tensor(
+            result.crow_indices(), result.col_indices(), result.values(), result.shape, check_invariants=True
+        )
         return result.to_dense(), True
     return torch.as_tensor(result), False
 
 
-@pytest.mark.parametrize(("library", "dtype"), [("scipy", torch.float32), ("scipy", torch.float64), ("torch", torch.float32), ("torch", torch.bfloat16)])
+@pytest.mark.parametrize(
+    ("library", "dtype"),
+    [("scipy", torch.float32), ("scipy", torch.float64), ("torch", torch.float32), ("torch", torch.bfloat16)],
+)
 @pytest.mark.parametrize("maximum", [True, False])
 def test_every_pair_of_storages(maximum, library, dtype, threads):
     def stored(tensor, csr):
@@ -96,11 +115,15 @@ def test_every_pair_of_storages(maximum, library, dtype, threads):
         y, gradient = (part.flatten(1) for part in reference(x, grad, maximum, options))
         for x_csr, grad_csr, asked in itertools.product([False, True], [False, True], [None, False, True]):
             results = ours(stored(x, x_csr), stored(grad, grad_csr), maximum, options, x.shape[1:], sparse=asked)
-            assert_equal(tuple(map(dense_again, results)), ((y, x_csr), (gradient, grad_csr if asked is None else asked)))
+            assert_equal(
+                tuple(map(dense_again, results)), ((y, x_csr), (gradient, grad_csr if asked is None else asked))
+            )
         if maximum and library == "torch":
             images = x.contiguous(memory_format=torch.channels_last)
             assert_equal(c.max_pool2d_backward(stored(grad, True), images, **options).to_dense(), gradient)
-            assert_equal(c.max_pool2d_backward(stored(grad, True), images, **options, sparse=False).flatten(1), gradient)
+            assert_equal(
+                c.max_pool2d_backward(stored(grad, True), images, **options, sparse=False).flatten(1), gradient
+            )
 
 
 def test_halves_convert_as_torch_converts_them():
@@ -108,7 +131,12 @@ def test_halves_convert_as_torch_converts_them():
     for kind, dtype in ((halves.FLOAT16, torch.float16), (halves.BFLOAT16, torch.bfloat16)):
         halves.widen(bits, kind, wide := np.empty(2**16, np.float32))
         assert_equal(torch.from_numpy(wide), torch.from_numpy(bits).view(dtype).float())
-        values = np.r_[wide, rng.integers(0, 2**32, 10**5, np.uint32).view("f4"), (wide.view("u4") + 2**12).view("f4"), (wide.view("u4") + 2**15).view("f4")]
+        values = np.r_[
+            wide,
+            rng.integers(0, 2**32, 10**5, np.uint32).view("f4"),
+            (wide.view("u4") + 2**12).view("f4"),
+            (wide.view("u4") + 2**15).view("f4"),
+        ]
         halves.narrow(values, kind, out := np.empty(len(values), np.uint16))
         assert_equal(torch.from_numpy(out).view(dtype), torch.from_numpy(values).to(dtype))
 
@@ -177,7 +205,11 @@ def test_errors_give_the_shapes(call, message):
 def test_sparse_paths_never_make_the_batch_dense():
     shape = (16, 64, 64)
     x, grad = (sparse.random(400, 16 * side**2, 0.001, "csr", np.float32, 0) for side in (64, 32))
-    for call in (lambda: c.max_pool2d(x, 2, image_shape=shape), lambda: c.max_pool2d_backward(grad, x, 2, image_shape=shape), lambda: c.avg_pool2d_backward(grad, shape, 2)):
+    for call in (
+        lambda: c.max_pool2d(x, 2, image_shape=shape),
+        lambda: c.max_pool2d_backward(grad, x, 2, image_shape=shape),
+        lambda: c.avg_pool2d_backward(grad, shape, 2),
+    ):
         call()
         c.set_num_threads(2)
         tracemalloc.start()

@@ -34,7 +34,11 @@ def steps(loaders):
 def test_each_row_once_across_two_resumes_on_other_ranks(kind, tmp_path):
     whole_epochs = 0
     for n in rng.integers(1, 120, 25):
-        data = np.arange(n) if kind == "array" else scan_parquet(write(tmp_path / f"{n}.parquet", {"id": np.arange(n)}, row_group_size=3))
+        data = (
+            np.arange(n)
+            if kind == "array"
+            else scan_parquet(write(tmp_path / f"{n}.parquet", {"id": np.arange(n)}, row_group_size=3))
+        )
         for _ in range(8):
             seen, state = [], None
             for stop in (*rng.integers(0, 5, 2), None):
@@ -81,7 +85,9 @@ def test_drop_last_and_uneven_steps(kind, tmp_path):
 
 def test_weights_and_rng_under_ranks():
     weights = rng.random(48)
-    assert flat(steps(group(np.arange(48), 4, 3, weights=weights))) == flat(deal(group(np.arange(48), 5, 1, weights=weights)[0]))
+    assert flat(steps(group(np.arange(48), 4, 3, weights=weights))) == flat(
+        deal(group(np.arange(48), 5, 1, weights=weights)[0])
+    )
 
     def noise(ranks):
         return sorted(flat(steps(group(np.arange(48), 4, ranks, transform=lambda batch, rng: rng.random(len(batch))))))

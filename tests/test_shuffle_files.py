@@ -36,7 +36,9 @@ def test_the_order_is_the_permutation_whatever_the_plan(tmp_path, memory, shards
     lines = [b"%d%s\n" % (i, b"x" * (200 if i % 97 == 0 else i % 9)) for i in range(6000)]
     (folder := tmp_path / "b").mkdir()
     (tmp_path / "z.txt").write_bytes(b"".join(lines[:100]))
-    (folder / "1.txt.gz").write_bytes(gzip.compress(b"".join(lines[100:900])) + gzip.compress(b"".join(lines[900:2000])))
+    (folder / "1.txt.gz").write_bytes(
+        gzip.compress(b"".join(lines[100:900])) + gzip.compress(b"".join(lines[900:2000]))
+    )
     (folder / "2.TXT").write_bytes(b"".join(lines[2000:]))
     (folder / "3.txt").touch()
     with ThreadPoolExecutor(3) as pool:
@@ -52,7 +54,9 @@ def test_the_order_is_the_permutation_whatever_the_plan(tmp_path, memory, shards
 @pytest.mark.parametrize("memory", BUDGETS)
 @pytest.mark.parametrize("bom", [b"", b"\xef\xbb\xbf"])
 @pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
-@pytest.mark.parametrize(("name", "sep"), [("a.csv", b","), ("a.CSV", b";"), ("a.csv", b"\t"), ("a.csv", b"|"), ("a.tsv", b"\t")])
+@pytest.mark.parametrize(
+    ("name", "sep"), [("a.csv", b","), ("a.CSV", b";"), ("a.csv", b"\t"), ("a.csv", b"|"), ("a.tsv", b"\t")]
+)
 def test_csv_as_people_save_it(tmp_path, name, sep, end, bom, memory):
     fields = [b'"a\nb"', b'"say ""hi"""', b'5" pipe', b"caf\xe9", b"007", b"1e3", b"", b'"x' + sep + b'\r\n\r\ny"']
     header, records = sep.join([b'"id"', b"v"]) + end, [b"%d" % i + sep + fields[i % 8] + end for i in range(201)]
@@ -66,20 +70,34 @@ def test_csv_as_people_save_it(tmp_path, name, sep, end, bom, memory):
 def test_blank_lines_are_records_only_in_plain_lines(tmp_path, end, memory):
     lines = [(b'{"a": "\\"%d \xe9"}' % i if i % 3 else b" " * (i % 2)) + end for i in range(1, 300)]
     data = b"".join(lines).removesuffix(end)
-    assert run(tmp_path, "a.jsonl", b"\xef\xbb\xbf" + data, memory=memory) == shuffled([line for line in lines if line.strip()])
+    assert run(tmp_path, "a.jsonl", b"\xef\xbb\xbf" + data, memory=memory) == shuffled(
+        [line for line in lines if line.strip()]
+    )
     assert run(tmp_path, "a.jsonl", data, memory=memory, format="lines") == shuffled(lines)
 
 
-@pytest.mark.parametrize(("name", "data", "out"), [("a.txt", b"", b""), ("a.txt", b"x", b"x\n"), ("a.csv", b"a,b", b"a,b\n"), ("a.csv", b"\n\n", b"")])
+@pytest.mark.parametrize(
+    ("name", "data", "out"),
+    [("a.txt", b"", b""), ("a.txt", b"x", b"x\n"), ("a.csv", b"a,b", b"a,b\n"), ("a.csv", b"\n\n", b"")],
+)
 def test_next_to_nothing(tmp_path, name, data, out):
     assert run(tmp_path, name, data) == out
 
 
 def test_several_csv_inputs_share_one_header(tmp_path):
-    for name, data in {"1.csv": b"a,b\n1,2", "2.csv": b"\xef\xbb\xbfa,b\r\n3,4\r\n", "3.csv": b"", "README.md": b"notes"}.items():
+    for name, data in {
+        "1.csv": b"a,b\n1,2",
+        "2.csv": b"\xef\xbb\xbfa,b\r\n3,4\r\n",
+        "3.csv": b"",
+        "README.md": b"notes",
+    }.items():
         (tmp_path / name).write_bytes(data)
     shuffle_files(tmp_path, tmp_path / "_out", seed=0, shards=3)
-    assert sorted(path.read_bytes() for path in (tmp_path / "_out").iterdir()) == [b"a,b\n", b"a,b\n1,2\n", b"a,b\n3,4\r\n"]
+    assert sorted(path.read_bytes() for path in (tmp_path / "_out").iterdir()) == [
+        b"a,b\n",
+        b"a,b\n1,2\n",
+        b"a,b\n3,4\r\n",
+    ]
     (tmp_path / "4.csv").write_bytes(b"b,a\n5,6\n")
     with pytest.raises(ValueError, match=r"4\.csv' has the header 'b,a'"):
         shuffle_files(tmp_path / "*.csv", tmp_path / "_other.csv")
@@ -89,7 +107,10 @@ def test_several_csv_inputs_share_one_header(tmp_path):
     ("name", "data", "message"),
     [
         ("a.csv", b'a,b\n1,2\n3,"x\n4,5\n', "line 3: a quote"),
-        *(("a.csv", "a,b\n1,2\n".encode(codec), "line 1: this is UTF-16") for codec in ("utf-16", "utf-16-be", "utf-32")),
+        *(
+            ("a.csv", "a,b\n1,2\n".encode(codec), "line 1: this is UTF-16")
+            for codec in ("utf-16", "utf-16-be", "utf-32")
+        ),
         ("a.csv", b"Sales report\n\na,b\n1,2\n3,4\n", "line 1: .*title.*line 3"),
         ("a.csv", b"Sales, 2020\na;b;c\n1;2;3\n4;5;6\n", "line 1: .*title.*line 2"),
         ("a.csv", b"\nSales,,\na,b,c\n1,2,3\n", "line 2: .*title.*line 3"),
@@ -157,7 +178,10 @@ def test_parquet_keeps_its_schema(tmp_path, memory):
     }
     table = pa.table(columns, metadata={"origin": "test"})
     table = table.cast(table.schema.set(0, pa.field("id", pa.int64(), False, {"unit": "row"})))
-    first, second = (write(tmp_path / name, part, row_group_size=700, compression="zstd") for name, part in (("z.parquet", table[:2500]), ("a.parquet", table[2500:])))
+    first, second = (
+        write(tmp_path / name, part, row_group_size=700, compression="zstd")
+        for name, part in (("z.parquet", table[:2500]), ("a.parquet", table[2500:]))
+    )
     done = shuffle_files([first, second], tmp_path / "out", seed=1, memory=memory, shards=2)
     got = pq.read_table(tmp_path / "out")
     assert got.schema.equals(pq.read_table(first).schema, check_metadata=True)

@@ -18,7 +18,13 @@ def check_partition(parts, n):
 
 def test_sizes():
     x = np.arange(10)
-    for sizes, wanted in ((0.7, [7, 3]), (3, [3, 7]), ([1 / 3] * 3, [4, 3, 3]), ((0.85, 0.15), [9, 1]), ([2, 0, 8], [2, 0, 8])):
+    for sizes, wanted in (
+        (0.7, [7, 3]),
+        (3, [3, 7]),
+        ([1 / 3] * 3, [4, 3, 3]),
+        ((0.85, 0.15), [9, 1]),
+        ([2, 0, 8], [2, 0, 8]),
+    ):
         parts = c.split_rows(x, sizes)
         assert [len(part) for part in parts] == wanted
         assert np.array_equal(np.concatenate([part[:] for part in parts]), x)
@@ -94,7 +100,9 @@ def test_stratified_folds_plug_into_scikit_learn():
     assert [len(valid) for _, valid in c.leave_p_out(x, 40)] == [40, 40, 10]
 
 
-@pytest.mark.parametrize("kind", [list, np.array, pd.Series, pl.Series, pa.array, pd.Categorical, lambda v: np.array(v, object)])
+@pytest.mark.parametrize(
+    "kind", [list, np.array, pd.Series, pl.Series, pa.array, pd.Categorical, lambda v: np.array(v, object)]
+)
 def test_labels_of_any_kind(kind):
     assert {k: len(v) for k, v in c.grouped(range(4), kind(["b", "a", "b", "c"])).items()} == {"a": 1, "b": 2, "c": 1}
     with pytest.raises(ValueError, match="Class 'rare' has 1 rows"):
@@ -109,7 +117,13 @@ def test_labels_of_any_kind(kind):
 def test_labels_by_name():
     columns = {"x": [1, 2, 3], "y": [5, 4, 5]}
     records = [{"x": 1, "y": 5}, {"x": 2, "y": 4}, {"x": 3, "y": 5}]
-    for data in (pd.DataFrame(columns), pl.DataFrame(columns), pa.table(columns), records, {"y": torch.tensor([5, 4, 5])}):
+    for data in (
+        pd.DataFrame(columns),
+        pl.DataFrame(columns),
+        pa.table(columns),
+        records,
+        {"y": torch.tensor([5, 4, 5])},
+    ):
         assert c.grouped(c.concat([data, data]), "y")[4].indices.tolist() == [1, 4]
         with pytest.raises(KeyError, match="nope"):
             c.grouped(data, "nope")

@@ -209,7 +209,17 @@ def test_a_bad_out_is_refused_with_nothing_written():
     base = np.arange(40).reshape(20, 2)
     x, good = base[:10], np.zeros((10, 2), int)
     sliding = np.lib.stride_tricks.as_strided(np.zeros(11, int), (10, 2), (8, 8))
-    bad = [base[5:15], x[::-1], x[:, ::-1], good[:9], good.astype("f8"), read_only(good.copy()), sliding, [0] * 10, good]
+    bad = [
+        base[5:15],
+        x[::-1],
+        x[:, ::-1],
+        good[:9],
+        good.astype("f8"),
+        read_only(good.copy()),
+        sliding,
+        [0] * 10,
+        good,
+    ]
     for out in [*bad, torch.zeros(10, 2, dtype=torch.int64)]:
         with pytest.raises((TypeError, ValueError), match=r"out\[1\]"):
             shuffle((x + 1, x), out=(good, out))

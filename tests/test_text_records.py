@@ -16,14 +16,31 @@ def split(data, size, separator=",", limit=10**6):
 
 
 def parse(data, separator, **options):
-    return [row for row in csv.reader(io.StringIO(data.decode("latin-1"), newline=""), delimiter=separator, **options) if row]
+    return [
+        row
+        for row in csv.reader(io.StringIO(data.decode("latin-1"), newline=""), delimiter=separator, **options)
+        if row
+    ]
 
 
 def test_against_the_csv_module_at_any_chunk_boundary():
     rng, refused = random.Random(0), 0
     for _ in range(2500):
         separator = rng.choice(",;\t")
-        pieces = ['"', '""', separator, separator, ",", "a", "é" * 30, " ", "\n", "\r\n", "\r", f'{separator}"x\ny"{separator}']
+        pieces = [
+            '"',
+            '""',
+            separator,
+            separator,
+            ",",
+            "a",
+            "é" * 30,
+            " ",
+            "\n",
+            "\r\n",
+            "\r",
+            f'{separator}"x\ny"{separator}',
+        ]
         data = "".join(rng.choices(pieces, k=rng.randrange(25))).encode("latin-1")
         try:
             records = split(data, 10**4, separator)

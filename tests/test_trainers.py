@@ -25,7 +25,10 @@ logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 )
 def test_lightning_resumes_from_every_checkpoint(tmp_path, limits, each_epoch, total):
     saver = lightning.pytorch.callbacks.ModelCheckpoint
-    savers = [saver(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1), saver(tmp_path, "end-{step}", save_top_k=-1)]
+    savers = [
+        saver(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1),
+        saver(tmp_path, "end-{step}", save_top_k=-1),
+    ]
     whole = with_lightning.fit(callbacks=savers, enable_checkpointing=True, **limits)
     epochs = [permutation(40, seed=(0, epoch)).reshape(10, 4)[:each_epoch].tolist() for epoch in range(4)]
     assert whole == [batch for epoch in epochs for batch in epoch][:total]

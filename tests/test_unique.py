@@ -132,7 +132,9 @@ def test_distinct_rows_of_other_types(dtype):
 @pytest.mark.parametrize("dtype", [torch.int32, torch.bool, torch.bfloat16, torch.float8_e5m2, torch.float64])
 @pytest.mark.parametrize("axis", [None, 1])
 def test_tensors(dtype, axis):
-    x = torch.from_numpy(rng.choice([-3, 0, 0.5, 7, 2, *[np.nan, np.inf] * dtype.is_floating_point], (2, 400))).to(dtype)
+    x = torch.from_numpy(rng.choice([-3, 0, 0.5, 7, 2, *[np.nan, np.inf] * dtype.is_floating_point], (2, 400))).to(
+        dtype
+    )
     got = unique(x, axis=axis, **ALL)
     assert [part.dtype for part in got] == [dtype, *[torch.int64] * 3]
     for ours, theirs in zip(got, expected(x.double().numpy(), axis=axis), strict=True):

@@ -77,7 +77,9 @@ def test_any_stack_of_views_acts_like_its_model(kind):
         assert np.array_equal(values(view[-1]), model[-1])
         assert np.array_equal(values(view[picks]), model[picks])
         assert np.array_equal([values(row) for row in view], model)
-        assert np.array_equal(np.concatenate([values(b) for b in c.Loader(view, 4, shuffle=True, seed=1)]), c.shuffle(model, seed=(1, 0)))
+        assert np.array_equal(
+            np.concatenate([values(b) for b in c.Loader(view, 4, shuffle=True, seed=1)]), c.shuffle(model, seed=(1, 0))
+        )
         out = view[np.zeros(7, int)]
         assert c.take(view, picks, out=out) is out
         assert np.array_equal(values(out), model[picks])
@@ -115,7 +117,11 @@ def test_views_are_immutable():
 def test_batched():
     x = np.arange(25)
     view = c.batched(x, 10)
-    assert [batch.tolist() for batch in view] == [view[i].tolist() for i in range(3)] == [x[i : i + 10].tolist() for i in (0, 10, 20)]
+    assert (
+        [batch.tolist() for batch in view]
+        == [view[i].tolist() for i in range(3)]
+        == [x[i : i + 10].tolist() for i in (0, 10, 20)]
+    )
     assert [batch[0] for batch in c.subset(view, [2, 0])] == [20, 0]
     assert len(c.batched(x, 10, drop_last=True)) == 2
     assert list(c.batched(list("abc"), 2, collate_fn="".join)) == ["ab", "c"]
@@ -131,7 +137,11 @@ def test_batched():
 
 def test_mapped_and_filtered():
     x = np.arange(10)
-    for view in (c.mapped(x, np.square), c.mapped(x, np.square, batched=True), c.mapped(list(x), np.square, batched=True)):
+    for view in (
+        c.mapped(x, np.square),
+        c.mapped(x, np.square, batched=True),
+        c.mapped(list(x), np.square, batched=True),
+    ):
         assert (view[3], list(view[[1, 2]]), flat(deal(c.Loader(view, 4)))) == (9, [1, 4], (x * x).tolist())
         assert c.take(view, [4, 5], out=np.zeros(2, int)).tolist() == [16, 25]
     with pytest.raises(ValueError, match="keep every row"):
@@ -186,7 +196,11 @@ def test_a_trillion_tokens_take_no_memory():
 def test_views_are_torch_datasets():
     view = c.shuffled((np.arange(10), torch.arange(10)), seed=0)
     batches = list(DataLoader(view, 4))
-    assert torch.cat([a for a, _ in batches]).tolist() == torch.cat([b for _, b in batches]).tolist() == c.permutation(10, seed=0).tolist()
+    assert (
+        torch.cat([a for a, _ in batches]).tolist()
+        == torch.cat([b for _, b in batches]).tolist()
+        == c.permutation(10, seed=0).tolist()
+    )
 
 
 def test_reprs():
@@ -221,12 +235,24 @@ def test_pinned_views():
         c.sample(x, 4, weights=x, seed=0),
         c.sample(c.shuffled(c.subset(c.windows(x, 1), slice(2, 9)), seed=0), 4, replace=True, seed=0),
     ]
-    assert [(view[:].ravel().tolist(), c.Loader(view, 1).state_dict()["order"]["view"]) for view in views] == [([9, 2, 0, 6, 1, 1, 5, 2, 0, 4, 2, 0], 'a52dfc1606fa4dca32e9735d'), ([11, 5, 9, 3, 6, 7], '78f24d0319c6749b6356e9e2'), ([11, 10, 1, 0], '632c2c10dd4f24fd462a31ee'), ([9, 11, 1, 0, 8, 8, 7, 3, 11, 10, 5, 4, 2, 2, 6, 5], '533878bec9ddfa6a194e0734'), ([5, 9, 10, 11], '2daf56e4cfaac8b3aaa9d323'), ([8, 3, 2, 2], '53a60b0105b967dc5b2a0830')]
+    assert [(view[:].ravel().tolist(), c.Loader(view, 1).state_dict()["order"]["view"]) for view in views] == [
+        ([9, 2, 0, 6, 1, 1, 5, 2, 0, 4, 2, 0], "a52dfc1606fa4dca32e9735d"),
+        ([11, 5, 9, 3, 6, 7], "78f24d0319c6749b6356e9e2"),
+        ([11, 10, 1, 0], "632c2c10dd4f24fd462a31ee"),
+        ([9, 11, 1, 0, 8, 8, 7, 3, 11, 10, 5, 4, 2, 2, 6, 5], "533878bec9ddfa6a194e0734"),
+        ([5, 9, 10, 11], "2daf56e4cfaac8b3aaa9d323"),
+        ([8, 3, 2, 2], "53a60b0105b967dc5b2a0830"),
+    ]
 
 
 def test_ranks_refuse_a_drawn_seed():
     x = np.arange(20)
-    for view in (c.shuffled(x), (x, c.subset(x, c.Permutation(20))), c.concat([x, c.sample(x, 4)]), c.split_rows(x, 0.5, shuffle=True)[0]):
+    for view in (
+        c.shuffled(x),
+        (x, c.subset(x, c.Permutation(20))),
+        c.concat([x, c.sample(x, 4)]),
+        c.split_rows(x, 0.5, shuffle=True)[0],
+    ):
         with pytest.raises(ValueError, match="drew its own seed"):
             c.Loader(view, 2, rank=0, world_size=2)
     assert len(c.Loader(c.split_rows(x, 0.5)[0], 2, rank=0, world_size=2)) == 3
@@ -234,7 +260,13 @@ def test_ranks_refuse_a_drawn_seed():
 
 @pytest.mark.parametrize(
     "make",
-    [list, pa.array, lambda s: [np.array(q, int) for q in s], lambda s: [torch.tensor(q) for q in s], lambda s: c.Ragged(torch.tensor(flat(s)), torch.tensor([0, 2, 2, 3]))],
+    [
+        list,
+        pa.array,
+        lambda s: [np.array(q, int) for q in s],
+        lambda s: [torch.tensor(q) for q in s],
+        lambda s: c.Ragged(torch.tensor(flat(s)), torch.tensor([0, 2, 2, 3])),
+    ],
 )
 def test_pad_sequences(make):
     seqs = make([[1, 2], [], [2**53 + 1]])

@@ -5,35 +5,71 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-_MODULES = {
-    "loading.loader": ("Loader",),
-    "loading.buffer": ("ShuffleBuffer",),
-    "loading.stream": ("from_chunks",),
-    "rows.ragged": ("Ragged",),
-    "sources.scan": ("scan_parquet",),
-    "ops.unique": ("unique",),
-    "ops.pooling.functions": ("max_pool2d", "max_pool2d_backward", "avg_pool2d", "avg_pool2d_backward"),
-    "loading.sampler": ("BatchSampler",),
-    "files.shuffle": ("shuffle_files",),
-    "ops.shuffle": ("permutation", "shuffle", "take"),
-    "order.permutation": ("Permutation",),
-    "rows.collate": ("collate", "unbatch"),
-    "views.subset": ("subset", "shuffled", "filtered", "grouped"),
-    "views.batched": ("batched",),
-    "views.mapped": ("mapped",),
-    "views.concat": ("concat", "mix"),
-    "views.windows": ("windows",),
-    "views.splits": ("split_rows", "kfolds", "leave_p_out", "time_folds"),
-    "views.resample": ("oversample", "undersample", "sample"),
-    "views.padding": ("pad_sequences",),
-    "runtime.threads": ("get_num_threads", "set_num_threads"),
+_NAMES = {
+    "files.shuffle": "shuffle_files",
+    "loading.buffer": "ShuffleBuffer",
+    "loading.loader": "Loader",
+    "loading.sampler": "BatchSampler",
+    "loading.stream": "from_chunks",
+    "ops.pooling.functions": "avg_pool2d avg_pool2d_backward max_pool2d max_pool2d_backward",
+    "ops.shuffle": "permutation shuffle take",
+    "ops.unique": "unique",
+    "order.permutation": "Permutation",
+    "rows.collate": "collate unbatch",
+    "rows.ragged": "Ragged",
+    "runtime.threads": "get_num_threads set_num_threads",
+    "sources.scan": "scan_parquet",
+    "views.batched": "batched",
+    "views.concat": "concat mix",
+    "views.mapped": "mapped",
+    "views.padding": "pad_sequences",
+    "views.resample": "oversample sample undersample",
+    "views.splits": "kfolds leave_p_out split_rows time_folds",
+    "views.subset": "filtered grouped shuffled subset",
+    "views.windows": "windows",
 }
 
 if TYPE_CHECKING:
+    from croupier import nn as nn
+    from croupier.files.shuffle import shuffle_files as shuffle_files
+    from croupier.loading.buffer import ShuffleBuffer as ShuffleBuffer
     from croupier.loading.loader import Loader as Loader
+    from croupier.loading.sampler import BatchSampler as BatchSampler
+    from croupier.loading.stream import from_chunks as from_chunks
+    from croupier.ops.pooling.functions import avg_pool2d as avg_pool2d
+    from croupier.ops.pooling.functions import avg_pool2d_backward as avg_pool2d_backward
+    from croupier.ops.pooling.functions import max_pool2d as max_pool2d
+    from croupier.ops.pooling.functions import max_pool2d_backward as max_pool2d_backward
     from croupier.ops.shuffle import permutation as permutation
+    from croupier.ops.shuffle import shuffle as shuffle
+    from croupier.ops.shuffle import take as take
+    from croupier.ops.unique import unique as unique
+    from croupier.order.permutation import Permutation as Permutation
+    from croupier.rows.collate import collate as collate
+    from croupier.rows.collate import unbatch as unbatch
+    from croupier.rows.ragged import Ragged as Ragged
+    from croupier.runtime.threads import get_num_threads as get_num_threads
+    from croupier.runtime.threads import set_num_threads as set_num_threads
+    from croupier.sources.scan import scan_parquet as scan_parquet
+    from croupier.views.batched import batched as batched
+    from croupier.views.concat import concat as concat
+    from croupier.views.concat import mix as mix
+    from croupier.views.mapped import mapped as mapped
+    from croupier.views.padding import pad_sequences as pad_sequences
+    from croupier.views.resample import oversample as oversample
+    from croupier.views.resample import sample as sample
+    from croupier.views.resample import undersample as undersample
+    from croupier.views.splits import kfolds as kfolds
+    from croupier.views.splits import leave_p_out as leave_p_out
+    from croupier.views.splits import split_rows as split_rows
+    from croupier.views.splits import time_folds as time_folds
+    from croupier.views.subset import filtered as filtered
+    from croupier.views.subset import grouped as grouped
+    from croupier.views.subset import shuffled as shuffled
+    from croupier.views.subset import subset as subset
+    from croupier.views.windows import windows as windows
 else:
-    _HOMES = {name: module for module, names in _MODULES.items() for name in names}
+    _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
@@ -45,4 +81,4 @@ else:
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__", "nn"]
+        return [*__all__, "__version__"]

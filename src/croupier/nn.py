@@ -38,7 +38,9 @@ class MaxPool2d(torch.nn.MaxPool2d):
     def forward(self, input: torch.Tensor) -> Any:
         if self.return_indices or not _is_ours(input):
             return super().forward(input)
-        return pool(input, window(self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode), True, False, None)
+        return pool(
+            input, window(self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode), True, False, None
+        )
 
 
 class AvgPool2d(torch.nn.AvgPool2d):

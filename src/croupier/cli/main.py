@@ -1,6 +1,8 @@
 """The verbs and their options. Anything slow to import is imported only when a verb runs."""
 
+import atexit
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -26,22 +28,32 @@ def _version(asked: bool) -> None:
 
 
 @app.callback()
-def _croupier(version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False) -> None:
+def _croupier(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
     """Shuffle and inspect training data."""
 
 
 @app.command()
 def shuffle(
     inputs: Annotated[list[str], Argument(help="Files, folders or globs; - is standard input.")],
-    output: Annotated[str, Option("--output", "-o", metavar="PATH", help="A file, or a folder of shards; - is standard output.")],
+    output: Annotated[
+        str, Option("--output", "-o", metavar="PATH", help="A file, or a folder of shards; - is standard output.")
+    ],
     seed: Annotated[int | None, Option(help="By default one is drawn. The summary gives it.")] = None,
     memory: Memory = "1GiB",
     shards: Annotated[int | None, Option(help="Write this many files into the output folder.")] = None,
-    format: Annotated[str | None, Option(help="parquet, csv, tsv, jsonl or lines. By default the extension says.")] = None,
+    format: Annotated[
+        str | None, Option(help="parquet, csv, tsv, jsonl or lines. By default the extension says.")
+    ] = None,
     header: Annotated[bool, Option(help="Whether CSV and TSV files start with a header.")] = True,
-    tmp: Annotated[str | None, Option(metavar="FOLDER", help="Where spill files go. By default beside the output.")] = None,
+    tmp: Annotated[
+        str | None, Option(metavar="FOLDER", help="Where spill files go. By default beside the output.")
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing output.")] = False,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, with shared storage.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, with shared storage.")
+    ] = None,
 ) -> None:
     """Shuffle the records of files of any size."""
     started = time.perf_counter()
@@ -57,15 +69,26 @@ def shuffle(
         progress = display.progress_bars(stack) if sys.stderr.isatty() and output != "-" else None
         try:
             done = croupier.shuffle_files(
-                inputs, output, seed=chosen, memory=memory, shards=shards, format=format, header=header, tmp=tmp,
-                overwrite=overwrite, executor=executor, progress=progress,
+                inputs,
+                output,
+                seed=chosen,
+                memory=memory,
+                shards=shards,
+                format=format,
+                header=header,
+                tmp=tmp,
+                overwrite=overwrite,
+                executor=executor,
+                progress=progress,
             )
         except BrokenPipeError:  # The reader, such as head, has all that it wants.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return
     place = "standard output" if output == "-" else f"{len(done.files)} files in {output}" if shards else output
     spilled = f", through {display.size(done.spilled_bytes)} of spill" * bool(done.spilled_bytes)
-    display.say(f"Shuffled {done.records:,} records into {place} with seed {chosen} in {time.perf_counter() - started:.1f} s{spilled}.")
+    display.say(
+        f"Shuffled {done.records:,} records into {place} with seed {chosen} in {time.perf_counter() - started:.1f} s{spilled}."
+    )
 
 
 @app.command()
@@ -73,7 +96,9 @@ def inspect(
     paths: Annotated[list[str], Argument(help="Parquet files, folders or globs.")],
     memory: Memory = "1GiB",
     column: Annotated[list[str] | None, Option(metavar="NAME", help="Load only this column. May be repeated.")] = None,
-    label: Annotated[str | None, Option(metavar="COLUMN", help="Measure how well this column's classes are mixed.")] = None,
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="Measure how well this column's classes are mixed.")
+    ] = None,
     batch_size: Annotated[int, Option(min=1, help="The batch size for --label.")] = 512,
     plot: Annotated[str | None, Option(metavar="FILE", help="Draw the labels over an epoch, as in mix.png.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, for scripts.")] = False,
@@ -90,7 +115,12 @@ def inspect(
     facts = inspection.describe(scan, feed, seed)
     if label is not None:
         mixed = inspection.mixing(scan, feed, label, batch_size, seed)
-        facts["mixing"] = {"label": label, "classes": len(mixed.labels), "batch_size": batch_size, "distance": mixed.distance}
+        facts["mixing"] = {
+            "label": label,
+            "classes": len(mixed.labels),
+            "batch_size": batch_size,
+            "distance": mixed.distance,
+        }
         facts["mixing"] |= {"full_shuffle_distance": mixed.full_shuffle, "advice": inspection.advice(facts, mixed)}
         if plot is not None:
             from croupier.cli.plot import draw
@@ -102,6 +132,8 @@ def inspect(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Leave by the road that cleans up.
+    gc.set_threshold(100_000)  # Collections during the imports, and at exit, would take a tenth of a short run.
+    atexit.register(gc.freeze)
     try:
         app(prog_name="croupier")
     except (ValueError, TypeError, OSError, ImportError, MemoryError, NotImplementedError) as error:

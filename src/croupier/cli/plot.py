@@ -12,7 +12,9 @@ _MOST_IN_LEGEND = 20
 def draw(path: str, label: str, panels: dict[str, Mixing]) -> None:
     matplotlib = require("matplotlib", "plot", "--plot")
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
-        figure = require("matplotlib.figure", "plot", "--plot").Figure((8, 1.8 * len(panels)), dpi=110, layout="constrained")
+        figure = require("matplotlib.figure", "plot", "--plot").Figure(
+            (8, 1.8 * len(panels)), dpi=110, layout="constrained"
+        )
         for axes, (title, mixed) in zip(figure.subplots(len(panels), sharex=True), panels.items(), strict=True):
             areas = axes.stackplot(np.linspace(0, 100, len(mixed.shares)), mixed.shares.T, step="mid", linewidth=0)
             axes.set(xlim=(0, 100), ylim=(0, 1), ylabel="Share of a batch")

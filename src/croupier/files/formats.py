@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 FORMATS = ("parquet", "csv", "tsv", "jsonl", "lines")
 
-_BY_EXTENSION = {".parquet": "parquet", ".pq": "parquet", ".parq": "parquet", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
+_BY_EXTENSION = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".parq": "parquet",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+}
 _BY_EXTENSION |= {".jsonl": "jsonl", ".ndjson": "jsonl", ".txt": "lines", ".log": "lines"}
 _COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 

@@ -69,11 +69,17 @@ def find(inputs: listing.Paths, format: str | None, output: str) -> Found:
     if format is None:
         if len(named) > 1:
             first, second, *_ = named.values()
-            raise ValueError(f"The inputs must have one format, but there are {first!r} and {second!r}. Choose with a glob.")
+            raise ValueError(
+                f"The inputs must have one format, but there are {first!r} and {second!r}. Choose with a glob."
+            )
         format = next(iter(named), None) or kind_of(output).format or (None if named else "lines")
         if format is None:
-            raise ValueError(f"The extension of {files[0].path!r} names no format. Give the format: {', '.join(FORMATS)}.")
+            raise ValueError(
+                f"The extension of {files[0].path!r} names no format. Give the format: {', '.join(FORMATS)}."
+            )
     wanted = kind_of(output).format
     if wanted not in (None, format, *named) and ("parquet" in (wanted, format) or "lines" not in (wanted, format)):
-        raise ValueError(f"The output {output!r} is named as {wanted}, but the inputs are {format}. Records are not converted.")
+        raise ValueError(
+            f"The output {output!r} is named as {wanted}, but the inputs are {format}. Records are not converted."
+        )
     return Found(system, files, format)

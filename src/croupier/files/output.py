@@ -55,15 +55,22 @@ class Output(contextlib.ExitStack):
         if "://" in name:
             raise ValueError(f"The output must be on a mounted file system, but is {name!r}. Copy it there afterwards.")
         if self.is_pipe and (shards is not None or found.format == "parquet"):
-            raise ValueError("Shards and Parquet cannot go to standard output or a pipe. Name a file or folder as the output.")
+            raise ValueError(
+                "Shards and Parquet cannot go to standard output or a pipe. Name a file or folder as the output."
+            )
         if tmp is not None and not os.path.isdir(tmp):
             raise FileNotFoundError(f"tmp must be a folder, but there is none at {os.fspath(tmp)!r}. Make it first.")
         self._names = [self._path.name]
         if self._is_folder:
             suffix = ".parquet" if found.format == "parquet" else kind_of(found.files[0].path).suffix
-            self._names = [f"part-{i:0{max(5, len(str(shards)))}}{suffix or '.' + found.format.replace('lines', 'txt')}" for i in range(shards or 1)]
+            self._names = [
+                f"part-{i:0{max(5, len(str(shards)))}}{suffix or '.' + found.format.replace('lines', 'txt')}"
+                for i in range(shards or 1)
+            ]
         if found.format == "parquet" and kind_of(self._names[0]).compression:
-            raise ValueError(f"Parquet compresses its own pages, so {name!r} could not be read. End the name with .parquet.")
+            raise ValueError(
+                f"Parquet compresses its own pages, so {name!r} could not be read. End the name with .parquet."
+            )
         if not self.is_pipe:
             self._check_existing()
             replaced = [Path(file.path).resolve().is_relative_to(self._path) for file in found.files]

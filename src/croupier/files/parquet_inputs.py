@@ -25,7 +25,9 @@ _MOST_CATEGORIES = 4096
 _CODECS = {"UNCOMPRESSED": "none", "GZIP": "gzip", "ZSTD": "zstd", "BROTLI": "brotli", "LZ4": "lz4"}
 
 
-def _read(files: ParquetFiles, schema: Any, groups: Sequence[Group], sizes: Sequence[int], memory: int) -> Iterator[Any]:
+def _read(
+    files: ParquetFiles, schema: Any, groups: Sequence[Group], sizes: Sequence[int], memory: int
+) -> Iterator[Any]:
     reader = BlockReader(files, schema, groups, None, memory // 2)
     rule = WindowRule([group.rows for group in groups], sizes, len(schema), memory // 3)
     return map(reader.table, rule.windows(None))
@@ -48,9 +50,17 @@ def _writer(schema: Any, codec: str, stream: Any) -> Iterator[Callable[[Any], No
             if not writers:
                 pq.write_table(pa.Table.from_batches([], schema), probe := pa.BufferOutputStream())
                 leaves = pq.read_metadata(pa.BufferReader(probe.getvalue())).schema
-                plain = {name for name, column in zip(schema.names, table.columns, strict=True) if not _repeats_itself(column)}
+                plain = {
+                    name
+                    for name, column in zip(schema.names, table.columns, strict=True)
+                    if not _repeats_itself(column)
+                }
                 paths = [leaves.column(i).path for i in range(len(leaves))]
-                options = {"compression": codec, "use_dictionary": [path for path in paths if path not in plain]}
+                options = {
+                    "compression": codec,
+                    "write_batch_size": 1 << 14,
+                    "use_dictionary": [path for path in paths if path not in plain],
+                }
                 writers.append(stack.enter_context(pq.ParquetWriter(stream, schema, **options)))
             if len(table):
                 writers[0].write_table(table if table.schema.equals(schema) else table.cast(schema), len(table))
@@ -72,10 +82,14 @@ def _for_sorting(files: ParquetFiles, schema: Any, first: Group) -> Any:
 def scan_parquet_inputs(files: ParquetFiles, memory: int) -> Scanned:
     schema = files.schema(files.names)
     groups = survey(files, schema, (), None).groups
-    sizes = [size + RECORD_BYTES * group.rows for size, group in zip(decoded_sizes(schema, groups), groups, strict=True)]
+    sizes = [
+        size + RECORD_BYTES * group.rows for size, group in zip(decoded_sizes(schema, groups), groups, strict=True)
+    ]
     codec, pieces, start, size = "snappy", [], 0, 0
     if groups:
-        codec = _CODECS.get(files.footer(files.parts[groups[0].file]).row_group(groups[0].index).column(0).compression, codec)
+        codec = _CODECS.get(
+            files.footer(files.parts[groups[0].file]).row_group(groups[0].index).column(0).compression, codec
+        )
         working = _for_sorting(files, schema, groups[0])
     for stop, group in enumerate(groups, 1):
         size += sizes[stop - 1]
@@ -85,4 +99,4 @@ def scan_parquet_inputs(files: ParquetFiles, memory: int) -> Scanned:
             read = partial(_read, own, working, groups[start:stop], sizes[start:stop], memory)
             pieces.append(Piece(sum(each.rows for each in groups[start:stop]), size, read))
             start, size = stop, 0
-    return Scanned(pieces, partial(_writer, schema, codec), min(memory // 16, _MOST_GROUP_BYTES), len(schema))
+    return Scanned(pieces, partial(_writer, schema, codec), min(memory // 8, _MOST_GROUP_BYTES), len(schema))

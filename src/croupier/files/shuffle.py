@@ -75,7 +75,9 @@ def shuffle_files(
                 raise ValueError("Parquet cannot be read from standard input or a pipe. Save it to a file first.")
             scanned = scan_parquet_inputs(open_files(inputs, sort=False), budget)
         else:
-            scanned = scan_text(found, flag("header", header), budget, mapper, lambda: out.spill / uuid.uuid4().hex, report)
+            scanned = scan_text(
+                found, flag("header", header), budget, mapper, lambda: out.spill / uuid.uuid4().hex, report
+            )
         order = Permutation(sum(piece.records for piece in scanned.pieces), parts)
         bounds = [order.n * i // len(out.targets) for i in range(len(out.targets) + 1)]
         if sum(piece.size for piece in scanned.pieces) <= budget:
@@ -97,14 +99,18 @@ def _on(executor: concurrent.futures.Executor, task: Callable[[Any], Any], jobs:
         concurrent.futures.wait([future for future in futures if not future.done() and not future.cancel()])
 
 
-def _write(scanned: Scanned, target: Target, parts: Iterable[tuple[Any, Order, int, int]], report: Callable[[int], None]) -> None:
+def _write(
+    scanned: Scanned, target: Target, parts: Iterable[tuple[Any, Order, int, int]], report: Callable[[int], None]
+) -> None:
     with target.open() as stream, scanned.open_writer(stream) as write:
         for table in spill.in_lots(parts, scanned.table_bytes):
             write(table)
             report(len(table))
 
 
-def _in_memory(scanned: Scanned, order: Permutation, bounds: list[int], targets: list[Target], progress: Progress) -> int:
+def _in_memory(
+    scanned: Scanned, order: Permutation, bounds: list[int], targets: list[Target], progress: Progress
+) -> int:
     tables = [table for piece in scanned.pieces for table in piece.read()]
     whole_table = pa.concat_tables(tables) if tables else None
     for target, (start, stop) in zip(targets, itertools.pairwise(bounds), strict=True):
@@ -113,7 +119,13 @@ def _in_memory(scanned: Scanned, order: Permutation, bounds: list[int], targets:
     return 0
 
 
-def _scatter(order: Permutation, lengths: list[int], memory: int, report: Callable[[int], None] | None, job: tuple[Path, int, list[Piece]]) -> Array:
+def _scatter(
+    order: Permutation,
+    lengths: list[int],
+    memory: int,
+    report: Callable[[int], None] | None,
+    job: tuple[Path, int, list[Piece]],
+) -> Array:
     """A task: spill some pieces, the first of whose records has the given number."""
     path, first, pieces = job
 
@@ -128,17 +140,33 @@ def _scatter(order: Permutation, lengths: list[int], memory: int, report: Callab
     return spill.scatter(placed(first), lengths, memory, path)
 
 
-def _gather(scanned: Scanned, memory: int, folder: Path, report: Callable[[int], None] | None, job: tuple[Target, list[spill.Bucket]]) -> None:
+def _gather(
+    scanned: Scanned,
+    memory: int,
+    folder: Path,
+    report: Callable[[int], None] | None,
+    job: tuple[Target, list[spill.Bucket]],
+) -> None:
     """A task: write one output file from its buckets."""
     parts = itertools.starmap(lambda table, order: (table, order, 0, len(table)), spill.ordered(job[1], memory, folder))
     _write(scanned, job[0], parts, report or (lambda rows: None))
 
 
-def _through_spill(scanned: Scanned, order: Permutation, bounds: list[int], out: Output, memory: int, mapper: Mapper | None, progress: Progress) -> int:
+def _through_spill(
+    scanned: Scanned,
+    order: Permutation,
+    bounds: list[int],
+    out: Output,
+    memory: int,
+    mapper: Mapper | None,
+    progress: Progress,
+) -> int:
     out.spill.mkdir(exist_ok=True)
     pieces, size = scanned.pieces, sum(piece.size for piece in scanned.pieces)
     most = max(1, spill.fan_out(memory, scanned.columns) // len(out.targets))
-    by_shard = [spill.bucket_lengths(b - a, size * (b - a) // order.n, memory, most) for a, b in itertools.pairwise(bounds)]
+    by_shard = [
+        spill.bucket_lengths(b - a, size * (b - a) // order.n, memory, most) for a, b in itertools.pairwise(bounds)
+    ]
     lengths = list(itertools.chain(*by_shard))
 
     def run(phase: str, task: Callable[..., Any], jobs: list[Any], rows: list[int], mapper: Mapper | None) -> list[Any]:
@@ -163,7 +191,9 @@ def _through_spill(scanned: Scanned, order: Permutation, bounds: list[int], out:
     rows = [sum(piece.records for piece in job[2]) for job in jobs]
     indexes = run("Spilling", partial(_scatter, order, lengths, memory), jobs, rows, mapper)
     buckets = iter(spill.buckets_in(lengths, [(job[0], index) for job, index in zip(jobs, indexes, strict=True)]))
-    shards = [(target, list(itertools.islice(buckets, len(own)))) for target, own in zip(out.targets, by_shard, strict=True)]
+    shards = [
+        (target, list(itertools.islice(buckets, len(own)))) for target, own in zip(out.targets, by_shard, strict=True)
+    ]
     gather = partial(_gather, scanned._replace(pieces=[]), memory, out.spill)
     run("Writing", gather, shards, list(map(sum, by_shard)), None if out.is_pipe else mapper)
     return sum(int(index[-1, -1]) for index in indexes)

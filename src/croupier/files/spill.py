@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from croupier.files.inputs import RECORD_BYTES
-from croupier.order.span import Order, Span
 from croupier.order.maps import Lookup
+from croupier.order.span import Order, Span
 from croupier.rows.arrow_types import index_list, view_of
 from croupier.rows.parts import Parts
 from croupier.rows.tables import TableRows
@@ -40,7 +40,10 @@ class Bucket(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(int((ranges[:, 1] - ranges[:, 0]).sum()) for _, ranges in self.segments) + RECORD_BYTES // 2 * self.length
+        return (
+            sum(int((ranges[:, 1] - ranges[:, 0]).sum()) for _, ranges in self.segments)
+            + RECORD_BYTES // 2 * self.length
+        )
 
 
 def bucket_lengths(length: int, size: int, memory: int, most: int) -> list[int]:
@@ -99,15 +102,17 @@ def scatter(tables: Iterable[Placed], lengths: Sequence[int], memory: int, path:
     with pa.OSFile(str(draft), "wb") as file:
         for table, positions in _one_ahead(_runs(tables, memory // 4)):
             shares, moved = buckets.partition(positions)
-            rows, order, done = TableRows(table), _inverted(moved), 0
+            rows, order, done, lot = TableRows(table), _inverted(moved), 0, table.slice(0, 0)
             marks = np.full(len(lengths) + 1, file.tell(), np.int64)
             for bucket, local in shares:
-                segment = rows.take(order[done : done + len(local)], recycler).append_column("", index_list(local))
+                if len(lot) < len(local):  # Many segments are gathered together, to spare calls.
+                    lot = rows.take(order[done : done + max(len(local), len(order) // 3)], recycler)
+                segment, lot = lot.slice(0, len(local)).append_column("", index_list(local)), lot.slice(len(local))
                 with pa.ipc.new_stream(file, segment.schema) as writer:
                     writer.write_table(segment)
                 done, marks[bucket + 1 :] = done + len(local), file.tell()
             index.append(marks)
-            del table, rows
+            del table, rows, lot
     draft.replace(path)
     return np.array(index, np.int64).reshape(-1, len(lengths) + 1)
 
@@ -156,7 +161,7 @@ def _loaded(buckets: Iterable[Bucket], memory: int, folder: Path, recycler: Recy
 
 def in_lots(parts: Iterable[tuple[Any, Order, int, int]], size: int) -> Iterator[Any]:
     """Gather positions `start` to `stop` of each (table, order, start, stop), about `size` bytes at a time."""
-    recycler, lanes = Recycler(4 * size), Lanes(1)
+    recycler, lanes = Recycler(2 * size), Lanes(1)
     for table, order, start, stop in parts:
         rows, step = TableRows(table), max(1, size * len(table) // (table.nbytes + RECORD_BYTES * len(table)))
         spans = (Span(order, at, min(step, stop - at)) for at in range(start, stop, step))

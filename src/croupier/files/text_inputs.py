@@ -7,16 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from pyarrow.fs import LocalFileSystem
 
 from croupier.files.formats import kind_of
 from croupier.files.inputs import RECORD_BYTES, STANDARD, Found, Mapper, Piece, Progress, Scanned
 from croupier.rows.arrow_types import offsets_of
-from croupier.runtime.memory import FRESH, Recycler
+from croupier.runtime.memory import Array, Recycler
+from croupier.runtime.threads import parallel_ranges
 from croupier.sources.dialect import SAMPLE_BYTES, Dialect, sniff
 from croupier.sources.paths import File
-from croupier.sources.text import TextReader
+from croupier.sources.text import SPARE_BYTES, TextReader
 
 _MOST_CHUNK_BYTES = 1 << 23
 
@@ -44,7 +46,11 @@ class _Job(NamedTuple):
         if file.size < 0:
             return contextlib.nullcontext(sys.stdin.buffer) if file.path == STANDARD else open(file.path, "rb")
         compression = kind_of(file.path).compression
-        return self.system.open_input_stream(file.path, compression) if compression else self.system.open_input_file(file.path)
+        return (
+            self.system.open_input_stream(file.path, compression)
+            if compression
+            else self.system.open_input_file(file.path)
+        )
 
 
 def _bytes_of(records: Any) -> Any:
@@ -71,13 +77,37 @@ def _read(job: _Job, file: File, dialect: Dialect, line_end: bytes, start: int, 
             yield _as_table(wanted)
             if not count:
                 return
-    raise ValueError(f"{file.path!r} has changed since it was counted. Run again when nothing writes to it.")
+    raise _changed(file)
+
+
+def _read_whole(job: _Job, file: File) -> Array:
+    """On all threads, since faulting in fresh memory costs more than reading."""
+    text = np.empty(file.size + SPARE_BYTES, np.uint8)
+
+    def read(start: int, stop: int) -> None:
+        with job.open(file) as stream:
+            stream.seek(start)
+            if stream.size() != file.size or stream.readinto(text[start:stop].data) < stop - start:
+                raise _changed(file)
+
+    parallel_ranges(read, file.size, 0.1)
+    return text
+
+
+def _changed(file: File) -> ValueError:
+    return ValueError(f"{file.path!r} has changed while it was read. Run again when nothing writes to it.")
 
 
 class _Counter:
     """Counts files. While everything fits in memory it keeps the records, so that they are read only once."""
 
-    def __init__(self, job: _Job, spool: Callable[[], Path] | None = None, progress: Callable[[int], None] | None = None, room: int = 0) -> None:
+    def __init__(
+        self,
+        job: _Job,
+        spool: Callable[[], Path] | None = None,
+        progress: Callable[[int], None] | None = None,
+        room: int = 0,
+    ) -> None:
         self._job, self._spool, self._progress, self._room = job, spool, progress, room
         self.kept: list[Any] | None = [] if room else None
         self._copies: list[tuple[Path, list[Any]]] = []  # A pipe cannot be read again, so it needs a copy.
@@ -91,7 +121,11 @@ class _Counter:
             reader = TextReader(stream, file.path, dialect, job.memory // 16, sample[offset:])
             header, parts, splittable = None, [[offset, 0, 0, 0]], file.size >= 0 and not kind_of(file.path).compression
             copy = self._start_copy() if file.size < 0 else None
-            for records, size in reader.chunks(job.chunk_bytes, FRESH if self.kept is not None else Recycler(job.memory // 4)):
+            if splittable and self.kept is not None and SAMPLE_BYTES < file.size <= self._room:
+                chunks = reader.all_chunks(_read_whole(job, file)[offset:], file.size - offset)
+            else:
+                chunks = reader.chunks(job.chunk_bytes, Recycler(job.memory // 4))
+            for records, size in chunks:
                 if splittable and parts[-1][3] > job.memory:
                     parts.append([offset, 0, 0, 0])
                 if header is None and job.header and len(records):
@@ -103,7 +137,11 @@ class _Counter:
                     self._progress(size)
         if copy is not None:
             file, parts[0][:2], job = File(copy[0].as_posix(), 0), (0, 0), job._replace(system=LocalFileSystem())
-        pieces = [Piece(count, size, partial(_read, job, file, dialect, reader.line_end, start, skip, count)) for start, skip, count, size in parts if count]
+        pieces = [
+            Piece(count, size, partial(_read, job, file, dialect, reader.line_end, start, skip, count))
+            for start, skip, count, size in parts
+            if count
+        ]
         return _Text(name, dialect, header, pieces)
 
     def _start_copy(self) -> tuple[Path, list[Any]]:
@@ -152,11 +190,15 @@ def _writer(top: bytes, stream: Any) -> Iterator[Callable[[Any], None]]:
     yield write
 
 
-def scan_text(found: Found, header: bool, memory: int, mapper: Mapper | None, spool: Callable[[], Path], progress: Progress) -> Scanned:
+def scan_text(
+    found: Found, header: bool, memory: int, mapper: Mapper | None, spool: Callable[[], Path], progress: Progress
+) -> Scanned:
     job = _Job(found.system, found.format, header and found.format in ("csv", "tsv"), memory)
     plain = all(file.size >= 0 and not kind_of(file.path).compression for file in found.files)
     total = sum(max(0, file.size) for file in found.files)
-    counter = _Counter(job, spool, lambda size: progress("Counting", size, total if plain else None), memory * (total <= memory))
+    counter = _Counter(
+        job, spool, lambda size: progress("Counting", size, total if plain else None), memory * (total <= memory)
+    )
     if mapper is None or total <= memory or any(file.size < 0 for file in found.files):
         texts = [counter.count(file) for file in found.files]
     else:

@@ -37,7 +37,9 @@ class ShuffleBuffer:
         self.capacity = whole("capacity", capacity, 1)
         self.batch_size = whole("batch_size", batch_size, 1, self.capacity)
         most = self.capacity - self.batch_size
-        self.min_after_retrieve = most if min_after_retrieve is None else whole("min_after_retrieve", min_after_retrieve)
+        self.min_after_retrieve = (
+            most if min_after_retrieve is None else whole("min_after_retrieve", min_after_retrieve)
+        )
         if self.min_after_retrieve > most:
             raise ValueError(
                 f"min_after_retrieve must be at most capacity - batch_size, {most}, but got {min_after_retrieve}: the "
@@ -115,7 +117,9 @@ class ShuffleBuffer:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replace what is held with a saved state. One with another `shuffle` or seed is refused."""
         check_format(state, _FORMAT, _VERSION)
-        shuffle, finished, as_list = (field(state, k, lambda v: type(v) is bool) for k in ("shuffle", "finished", "as_list"))
+        shuffle, finished, as_list = (
+            field(state, k, lambda v: type(v) is bool) for k in ("shuffle", "finished", "as_list")
+        )
         drawn, size = field(state, "drawn", is_count), field(state, "size", is_count)
         seed = tuple(field(state, "seed", is_counts))
         if shuffle != self._shuffle or (shuffle and self._seed_given and seed != self._seed):

@@ -53,15 +53,18 @@ class Mover:
         self.device = device
 
     def slab(self, rows: Rows, indices: Indices, memory: Memory, cut: Callable[[Any], Iterable[Any]]) -> Iterable[Any]:
-        """Gather many batches, move them together, and cut them apart."""
-        return cut(self.batch(rows.take(indices, memory)))
+        """Gather many batches, move them together, and cut them apart. The consumer iterates over the result."""
+        return cut(self._moved(rows.take(indices, memory)))
 
-    def batch(self, batch: Any) -> Any:
-        return map_tensors(lambda t: t if t.device == self.device else t.to(self.device), as_tensors(batch))
+    def send(self, batch: Any) -> Callable[[], Any]:
+        """Start to move a batch. The consumer calls the result, and gets the batch."""
+        moved = self._moved(batch)
+        return lambda: moved
 
-    def ready(self, batches: Iterable[Any]) -> Iterable[Any]:
-        """Called on the thread that moved `batches`. The consumer iterates over the result."""
-        return batches
+    def _moved(self, batch: Any) -> Any:
+        return map_tensors(
+            lambda tensor: tensor if tensor.device == self.device else tensor.to(self.device), as_tensors(batch)
+        )
 
 
 def mover_for(device: Any) -> Mover:
@@ -69,4 +72,10 @@ def mover_for(device: Any) -> Mover:
         device = torch.device(device)
     except (RuntimeError, TypeError) as error:
         raise ValueError(f"device must be None, 'cpu', 'cuda' or a torch.device, but got {device!r}.") from error
-    return Mover(device)
+    if device.type != "cuda":
+        return Mover(device)
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"device is {device}, but torch finds no CUDA device. Pass device='cpu'.")
+    from croupier.loading.cuda import CudaMover
+
+    return CudaMover(torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index))

@@ -32,6 +32,7 @@ class Feed:
     in_shares = False
     bulk = True
     """Whether gathering runs none of the user's code."""
+    on_gpu = False
     row_bytes = 64
     slab_limit = 1 << 62
     """The most bytes to gather at once, unless one batch is larger."""
@@ -65,6 +66,7 @@ class IndexedFeed(Feed):
         self._data = data
         self._rows = rows_of(data)
         self.length, self.bulk, self.row_bytes = self._rows.length, self._rows.bulk, self._rows.row_bytes
+        self.on_gpu = self._rows.on_gpu
         self._weights = None if weights is None else Weights(weights, self.length)
         self._views: str | None = None
 
@@ -75,7 +77,11 @@ class IndexedFeed(Feed):
         if self._views is None:
             facts = [fact for rows in self._rows.walk() for fact in rows.facts()]
             self._views = fingerprint(*facts) if facts else ""
-        return {"length": self.length, "weights": self._weights and self._weights.fingerprint, "view": self._views or None}
+        return {
+            "length": self.length,
+            "weights": self._weights and self._weights.fingerprint,
+            "view": self._views or None,
+        }
 
     def check_sharding(self) -> None:
         for rows in self._rows.walk():

@@ -136,7 +136,9 @@ class Loader:
         deal = feed.deal(start.history, table)
         current = Pass(start, deal)
         seed = (*self._seed, start.epoch)
-        groups = feed.groups(seed if self._shuffle else None, start.epoch, deal, partial(self._pipeline.pace, feed.slab_limit))
+        groups = feed.groups(
+            seed if self._shuffle else None, start.epoch, deal, partial(self._pipeline.pace, feed.slab_limit)
+        )
         try:
             with closing(groups), closing(self._pipeline.run(groups, feed, seed)) as prepared:
                 for batches, error in prepared:
@@ -185,7 +187,9 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """A small dict of JSON values that says which rows were handed out. It is the same on all ranks."""
         cursor, seed = self._cursor, self._seed if self._is_random() else None
-        return states.encode(states.Saved(seed, cursor.place(), cursor.sampler_epoch, cursor.repeat_start), self._order())
+        return states.encode(
+            states.Saved(seed, cursor.place(), cursor.sampler_epoch, cursor.repeat_start), self._order()
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on where `state` was saved, under any batch size and world size.

@@ -34,10 +34,16 @@ class ParquetFeed(Feed):
         self.length = sum(rows)
         self.row_bytes = sum(sizes) // (self.length or 1)
         if (widest := max((size // count for size, count in zip(sizes, rows, strict=True)), default=0)) > memory // 4:
-            raise ValueError(f"memory must hold four rows, but is {memory} bytes, and rows have {widest}. Raise memory.")
+            raise ValueError(
+                f"memory must hold four rows, but is {memory} bytes, and rows have {widest}. Raise memory."
+            )
         self.rule = WindowRule(rows, sizes, len(scan.schema), memory)
         self.slab_limit = memory // 64
-        files = [(scan.source.relative(part), part.size, part.group_rows) for part in scan.source.parts if any(part.group_rows)]
+        files = [
+            (scan.source.relative(part), part.size, part.group_rows)
+            for part in scan.source.parts
+            if any(part.group_rows)
+        ]
         passed = [group.passed for group in self.row_groups]
         self._order = {
             "files": fingerprint(*itertools.chain(*files)),

@@ -1,6 +1,7 @@
 """Preparing batches ahead of the consumer: gather, collate, transform, move to the device."""
 
 import inspect
+import operator
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
@@ -22,6 +23,7 @@ from croupier.runtime.threads import get_num_threads, serially
 _SLAB_BYTES = 1 << 22
 _SLAB_ROWS = 1 << 16
 _LEAF_BYTES = 1 << 16  # With many columns, a slab grows until each column's gather is worth its call.
+_GPU_SCALE = 8  # A GPU gathers this much more in the time that a launch takes.
 _GROUP_SECONDS = 0.002  # Users' code gets groups of about this much work, however few batches that is.
 _REUSED_BYTES = 1 << 17  # For a smaller slab, malloc reuses memory by itself.
 _THREADED_BYTES = 1 << 20  # A smaller epoch is gathered before another thread has woken.
@@ -63,7 +65,9 @@ class Pipeline:
     def pace(self, limit: int, rows: Rows) -> int:
         """How many batches to prepare together, in at most `limit` bytes. No result depends on it."""
         batch_bytes = max(1, rows.row_bytes * self._batch_size)
-        count = min(min(limit, max(_SLAB_BYTES, rows.leaves * _LEAF_BYTES)) // batch_bytes, _SLAB_ROWS // self._batch_size)
+        scale = _GPU_SCALE if rows.on_gpu else 1
+        slab_bytes = min(limit, max(scale * _SLAB_BYTES, rows.leaves * _LEAF_BYTES))
+        count = min(slab_bytes // batch_bytes, scale * _SLAB_ROWS // self._batch_size)
         if self._collate_fn or self._transform or not rows.bulk:
             count = min(count, int(_GROUP_SECONDS / self._batch_seconds))
         count = max(1, count)
@@ -75,7 +79,7 @@ class Pipeline:
         bulk = feed.bulk
         gather_only = bulk and not (self._collate_fn or self._transform)
         workers = self._num_workers
-        if workers is None and gather_only and feed.is_within(_THREADED_BYTES):
+        if feed.on_gpu or (workers is None and gather_only and feed.is_within(_THREADED_BYTES)):
             workers = 0
         elif workers is None:
             # Users' functions get one thread, so that they see the batches one at a time and in order.
@@ -93,7 +97,9 @@ class Pipeline:
     def _jobs(self, groups: Iterator[Group], seed: Parts, read_here: bool) -> Iterator[Callable[[], Prepared]]:
         try:
             for group in groups:
-                if read_here:
+                if group.rows.on_gpu:  # Its work must be queued on the consumer's own stream.
+                    yield partial(_given, self._prepare(group, seed))
+                elif read_here:
                     started = time.perf_counter()
                     gathered = _collect(self._gather(group))
                     yield partial(self._finish, group, seed, gathered, time.perf_counter() - started)
@@ -130,10 +136,14 @@ class Pipeline:
             batches = (self._transform(b, rng=_generator(seed, at)) for b, at in zip(batches, places, strict=False))
         elif self._transform:
             batches = (self._transform(batch) for batch in batches)
-        done = _collect(map(self._mover.batch, batches) if self._mover else batches)
+        done = _collect(map(self._mover.send, batches) if self._mover else batches)
         self._batch_seconds = max(1e-7, (seconds + time.perf_counter() - started) / group.hand.count)
-        ready = self._mover.ready(done.batches) if self._mover else done.batches
+        ready = map(operator.call, done.batches) if self._mover else done.batches
         return Prepared(ready, done.error or gathered.error)
+
+
+def _given(prepared: Prepared) -> Prepared:
+    return prepared
 
 
 def _cut(group: Group, slab: Any) -> Iterable[Any]:

@@ -52,8 +52,17 @@ class BatchSampler:
     ) -> None:
         self._n = whole("n", n, 0, MAX_LENGTH)
         self._loader = Loader(
-            _Numbers(self._n), batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, weights=weights,
-            num_workers=0, distributed=distributed, rank=rank, world_size=world_size, even_steps=even_steps,
+            _Numbers(self._n),
+            batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            drop_last=drop_last,
+            weights=weights,
+            num_workers=0,
+            distributed=distributed,
+            rank=rank,
+            world_size=world_size,
+            even_steps=even_steps,
         )
         self.batch_size, self.drop_last, self.seed = self._loader.batch_size, drop_last, self._loader.seed
         self._next = 0, 0

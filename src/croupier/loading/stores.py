@@ -131,7 +131,9 @@ class LogStore(Store):
         log.append(rows_of(_copy(rows)))
         self._numbers.append(np.arange(self._logged, self._logged + rows.length), size)
         self._logged += rows.length
-        while len(log) >= self._FANOUT and log[-self._FANOUT].length <= sum(part.length for part in log[1 - self._FANOUT :]):
+        while len(log) >= self._FANOUT and log[-self._FANOUT].length <= sum(
+            part.length for part in log[1 - self._FANOUT :]
+        ):
             log[-self._FANOUT :] = [rows_of(join([part.data for part in log[-self._FANOUT :]]))]
         self._rows = chained(log.copy())
 

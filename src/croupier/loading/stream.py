@@ -60,6 +60,8 @@ class _OpenDeal:
 
 
 class StreamFeed(Feed):
+    """`make_chunks` runs on the consumer's thread."""
+
     def __init__(self, chunks: Chunks, memory: int) -> None:
         self._make_chunks, self.length, self._memory = *chunks, memory
         self.slab_limit = memory // 64
@@ -91,7 +93,9 @@ class StreamFeed(Feed):
                 yield rows
         if self.length not in (None, count):
             found = f"at least {count}" if count > (self.length or 0) else count
-            raise ValueError(f"from_chunks was given length={self.length}, but the stream has {found} rows. Correct it.")
+            raise ValueError(
+                f"from_chunks was given length={self.length}, but the stream has {found} rows. Correct it."
+            )
 
     def _lots(self, seed: Parts | None, epoch: int) -> Iterator[Rows]:
         """The stream's rows in their order, in memory that `make_chunks` cannot overwrite."""

@@ -128,7 +128,9 @@ def _filled(array: Any, fill: Any) -> Any:
     if pa.types.is_fixed_size_list(array.type):
         return pa.FixedSizeListArray.from_arrays(_filled(own_values(array), fill), type=array.type)
     if not is_list(array.type):
-        return array.cast(plain_type(array.type)).fill_null(pa.scalar(fill).cast(plain_type(array.type))).cast(array.type)
+        return (
+            array.cast(plain_type(array.type)).fill_null(pa.scalar(fill).cast(plain_type(array.type))).cast(array.type)
+        )
     lengths = array.value_lengths().fill_null(0).to_numpy()
     offsets = np.concatenate([[0], lengths.cumsum()])
     return type(array).from_arrays(offsets, _filled(array.flatten(), fill), array.type)

@@ -29,7 +29,12 @@ def write_out(rows: Rows, indices: Indices, out: Any) -> None:
             raise _overlap("out", "itself")
     if isinstance(indices, np.ndarray) and any(np.may_share_memory(indices, target) for target, *_ in written):
         indices = indices.copy()
-    elif isinstance(indices, Span) and len(writes) > 2 and not any(in_place for *_, in_place in writes):
+    elif (
+        isinstance(indices, Span)
+        and len(writes) > 2
+        and not rows.on_gpu
+        and not any(in_place for *_, in_place in writes)
+    ):
         indices.share()
     for leaf, part, in_place in sorted(writes, key=lambda write: write[2]) if len(writes) > 1 else writes:
         if in_place:

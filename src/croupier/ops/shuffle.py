@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from croupier.kernels.cpu.order import TABLE_LIMIT
 from croupier.ops.out import write_out
-from croupier.order.indices import checked_indices
+from croupier.order.indices import checked_indices, checked_on_device
 from croupier.order.permutation import MAX_LENGTH, Permutation, expanded
 from croupier.order.seeds import Seed, seed_parts
 from croupier.order.span import Indices, Span, index_array
 from croupier.rows.base import rows_of
 from croupier.runtime.arguments import whole
-from croupier.runtime.optional import require
+from croupier.runtime.optional import is_tensor, require
 
 if TYPE_CHECKING:
     import torch
@@ -37,7 +37,21 @@ def permutation(n: int, *, seed: Seed | None = None, device: Any = None) -> Any:
     order = _whole_order(whole("n", n, 0, MAX_LENGTH), seed)
     if device is None:
         return index_array(order)
-    return require("torch", "torch", "device=").from_numpy(index_array(order)).to(device)
+    torch = require("torch", "torch", "device=")
+    from croupier.rows import cuda, tensors
+
+    device = torch.device(device)
+    return (
+        cuda.device_indices(order, device)
+        if tensors.on_gpu(device)
+        else torch.from_numpy(index_array(order)).to(device)
+    )
+
+
+def _is_index_tensor(indices: Any, data: Any) -> bool:
+    return (
+        is_tensor(indices) and indices.device == data.device and indices.ndim == 1 and "torch.int" in str(indices.dtype)
+    )
 
 
 @overload
@@ -51,6 +65,8 @@ def take(data: Any, indices: Any, *, out: Any = None) -> Any:
     the rows are written there and `out` is returned.
     """
     rows = rows_of(data)
+    if rows.on_gpu and out is None and is_tensor(data) and _is_index_tensor(indices, data):
+        return rows.take(checked_on_device(indices, rows.length))
     if isinstance(indices, Permutation) and indices.n <= rows.length and (out is None or not indices.inverted):
         chosen: Indices = Span(indices, 0, indices.n)
     else:

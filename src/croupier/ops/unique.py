@@ -66,11 +66,16 @@ def _of_few(x: Array, wanted: Wanted) -> Found | None:
 def _unique_tensor(x: Any, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> tuple[Any, ...]:
     import torch
 
-    from croupier.rows.tensors import as_array, as_tensor
+    from croupier.rows.tensors import as_array, as_tensor, on_gpu
 
     if x.dtype.is_floating_point and x.element_size() == 1:
         values, *rest = _unique_tensor(x.half(), wanted, axis, equal_nan, in_order)
         return values.to(x.dtype), *rest
+    if on_gpu(x):
+        from croupier.ops.distinct.on_device import unique_on_device
+
+        along = None if axis is None else normalize_axis_index(axis, x.ndim)
+        return unique_on_device(x.resolve_neg(), wanted, along if x.ndim > 1 else None, equal_nan, in_order)
     array = as_array(x.resolve_conj().resolve_neg().cpu())
     coding = BFLOAT16 if x.dtype is torch.bfloat16 else coding_of(array.dtype)
     values, *rest = _unique(array, coding, wanted, axis, equal_nan, in_order)
@@ -78,7 +83,9 @@ def _unique_tensor(x: Any, wanted: Wanted, axis: int | None, equal_nan: bool, in
     return outputs if x.is_cpu else tuple(None if part is None else part.to(x.device) for part in outputs)
 
 
-def _unique(x: Array, coding: Coding | None, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> Found:
+def _unique(
+    x: Array, coding: Coding | None, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool
+) -> Found:
     if axis is not None:
         axis = normalize_axis_index(axis, x.ndim)
         if x.ndim > 1:

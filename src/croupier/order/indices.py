@@ -41,6 +41,15 @@ def checked_indices(indices: Any, n: int) -> Array:
     return np.where(indices < 0, indices + n, indices) if least < 0 else indices
 
 
+def checked_on_device(indices: Any, n: int) -> Any:
+    """`checked_indices` for a tensor that stays on its device. Only its least and greatest entries are read back."""
+    least, most = (int(end) for end in indices.aminmax()) if len(indices) else (0, -1)
+    if least < -n or most >= n:
+        raise out_of_bounds(least if least < -n else most, n)
+    indices = indices.long().contiguous()
+    return indices % n if least < 0 else indices
+
+
 def _as_int64(indices: Any, n: int) -> Array:
     if isinstance(indices, slice):
         indices = range(n)[indices]

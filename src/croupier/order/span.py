@@ -87,7 +87,9 @@ class Span:
         """The rows that `order` has at these rows."""
         if self._rows is not None:
             return through(self._rows, order)
-        return Span(order if self.order is IN_ORDER else Then(self.order, order), self.start, self.count, self.run, self.stride)
+        return Span(
+            order if self.order is IN_ORDER else Then(self.order, order), self.start, self.count, self.run, self.stride
+        )
 
     def as_slice(self) -> slice | None:
         """The same rows as a slice, if they are consecutive."""

@@ -44,7 +44,9 @@ def plain_type(kind: Any) -> Any:
     """The type of the values behind a dictionary or a view."""
     if types.is_dictionary(kind):
         return plain_type(kind.value_type)
-    return pa.large_string() if types.is_string_view(kind) else pa.large_binary() if types.is_binary_view(kind) else kind
+    return (
+        pa.large_string() if types.is_string_view(kind) else pa.large_binary() if types.is_binary_view(kind) else kind
+    )
 
 
 def storage(array: Any) -> Any:

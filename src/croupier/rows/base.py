@@ -21,6 +21,8 @@ class Rows:
     """How many separate gathers a `take` makes."""
     bulk = False
     """Whether any thread may gather many batches in one `take` and `cut` them apart. Never so for users' code."""
+    on_gpu = False
+    """Whether gathers only queue work on a GPU, which they must do on the consumer's thread and stream."""
 
     def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
         """A copy of the given rows."""

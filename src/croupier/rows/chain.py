@@ -22,6 +22,7 @@ class ChainedRows(Rows):
         self.data = self._rows = parts
         self._parts = Parts([part.length for part in parts])
         self.length, self.bulk = self._parts.length, all(part.bulk for part in parts)
+        self.on_gpu = parts[0].on_gpu
         self.row_bytes, self.leaves = max(part.row_bytes for part in parts), parts[0].leaves
 
     def _sorted(self, indices: Indices) -> tuple[Rows, Array]:

@@ -30,7 +30,9 @@ class FrameRows(Rows):
 
     def row(self, index: int) -> Any:
         """A frame's row is a dict, since a series would give all its values one type."""
-        return self._by_position[index] if self._is_series else next(iter(FrameRows(self.part(index, index + 1)).each()))
+        return (
+            self._by_position[index] if self._is_series else next(iter(FrameRows(self.part(index, index + 1)).each()))
+        )
 
     def each(self) -> Iterable[Any]:
         if self._is_series:
@@ -70,7 +72,10 @@ class FrameRows(Rows):
 
     def size(self) -> int:
         plain = (self._as_plain(series) for series in self._columns.values())
-        return sum(rows_of(rows.data.tolist()).size() if getattr(rows.data, "dtype", None) == "O" else rows.size() for rows in plain)
+        return sum(
+            rows_of(rows.data.tolist()).size() if getattr(rows.data, "dtype", None) == "O" else rows.size()
+            for rows in plain
+        )
 
     def form(self) -> str:
         def kind(dtype: Any) -> str:  # pandas would join categoricals that differ as plain objects.

@@ -85,7 +85,10 @@ def gather_bytes(base: int, stride: int, indices: Sliced, target: Array, *, fres
     streaming = width >= _STREAMED_WIDTH and target.nbytes >= _STREAMED_BYTES and not fresh
     kernel = kernels.gather_streaming if streaming else kernels.gather
     parallel_ranges(
-        lambda a, b: kernel(base, stride, to + a * step, step, width, indices[a:b]), len(target), row_cost(width), INDEX_BLOCK
+        lambda a, b: kernel(base, stride, to + a * step, step, width, indices[a:b]),
+        len(target),
+        row_cost(width),
+        INDEX_BLOCK,
     )
 
 

@@ -30,9 +30,10 @@ class NestedRows(Rows):
             self.row_bytes += field.row_bytes
             self.leaves += field.leaves
             self.bulk &= field.bulk
+            self.on_gpu |= field.on_gpu
 
     def _shared(self, indices: Indices) -> Indices:
-        if isinstance(indices, Span) and (len(indices) <= _SHARED_INDICES or self.leaves > 2):
+        if isinstance(indices, Span) and not self.on_gpu and (len(indices) <= _SHARED_INDICES or self.leaves > 2):
             indices.share()
         return indices
 

@@ -35,7 +35,7 @@ class RaggedRows(Rows):
         if offsets[0] < 0 or offsets[-1] > self._values.length or (offsets[1:] < offsets[:-1]).any():
             raise ValueError(f"Ragged offsets must rise, and stay within the {self._values.length} values.")
         self._offsets = offsets.astype(np.int64, copy=False)
-        self.length, self.bulk = len(offsets) - 1, self._values.bulk
+        self.length, self.bulk, self.on_gpu = len(offsets) - 1, self._values.bulk, self._values.on_gpu
         self.row_bytes = 8 + self._values.size() // (self.length or 1)
 
     def _with(self, values: Any, offsets: Array) -> Ragged:

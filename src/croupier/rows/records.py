@@ -12,7 +12,7 @@ from croupier.order.span import Indices
 from croupier.rows.arrays import ArrayRows
 from croupier.rows.base import Rows
 from croupier.rows.layout import INDEX_BLOCK, row_cost
-from croupier.runtime.memory import FRESH, Array, Memory, address
+from croupier.runtime.memory import FRESH, Memory, address
 from croupier.runtime.threads import parallel_ranges
 
 Field = tuple[tuple[int, ...], np.dtype[Any]]
@@ -59,5 +59,7 @@ class Records(Rows):
         table[0] = [address(column) for column in out.values()]
         cost = row_cost(size) + self.leaves / 4
         if size:
-            parallel_ranges(lambda a, b: kernels.gather_records(source, size, indices[a:b], table, a), count, cost, INDEX_BLOCK)
+            parallel_ranges(
+                lambda a, b: kernels.gather_records(source, size, indices[a:b], table, a), count, cost, INDEX_BLOCK
+            )
         return out

@@ -36,7 +36,9 @@ class Runs:
         if out.nbytes:
             width, target, offsets = out.nbytes // self.total, address(out), self.offsets
             cost = 8 + row_cost(out.nbytes / len(places))
-            parallel_ranges(lambda a, b: kernels.gather_runs(places[a:b], offsets[a:], width, target), len(places), cost)
+            parallel_ranges(
+                lambda a, b: kernels.gather_runs(places[a:b], offsets[a:], width, target), len(places), cost
+            )
         return out
 
 

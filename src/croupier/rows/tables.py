@@ -66,7 +66,9 @@ class TableRows(Rows):
     def numeric(self, name: str) -> Any:
         names = self.data.schema.names
         if len(set(names)) < len(names):
-            raise ValueError(f"Column {max(names, key=names.count)!r} occurs twice, so a dict would lose one. Rename it.")
+            raise ValueError(
+                f"Column {max(names, key=names.count)!r} occurs twice, so a dict would lose one. Rename it."
+            )
         return {name: column.numeric(name) for name, column in zip(names, self._columns, strict=True)}
 
     def size(self) -> int:

@@ -31,6 +31,10 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
+def on_gpu(where: torch.Tensor | torch.device) -> bool:
+    return (where.device if isinstance(where, torch.Tensor) else where).type == "cuda"
+
+
 def as_array(tensor: torch.Tensor) -> Array:
     """A plain CPU tensor's memory. Types that NumPy lacks become integers of their size."""
     return (tensor if tensor.dtype in _IN_NUMPY else tensor.view(BITS[tensor.element_size()])).numpy()
@@ -68,7 +72,9 @@ class TensorRows(Rows):
         return torch.cat(parts)
 
     def sliding(self, size: int, stride: int) -> Rows | None:
-        return tensor_rows(self.data.unfold(0, size, stride).movedim(-1, 1)) if self.data.layout is torch.strided else None
+        return (
+            tensor_rows(self.data.unfold(0, size, stride).movedim(-1, 1)) if self.data.layout is torch.strided else None
+        )
 
     def form(self) -> str:
         return f"{self.data.dtype} {self.data.layout} tensor on {self.data.device} with rows of shape {tuple(self.data.shape[1:])}"
@@ -171,4 +177,8 @@ def tensor_rows(data: torch.Tensor) -> Rows:
         raise TypeError("A 0-dimensional tensor has no rows. Give it a first axis, as with torch.atleast_1d.")
     if data.layout is torch.sparse_csr and data.ndim == 2:
         return SparseTensorRows(data)
+    if on_gpu(data) and is_plain(data):
+        from croupier.rows.cuda import CudaTensorRows
+
+        return CudaTensorRows(data)
     return HostTensorRows(data) if data.is_cpu and is_plain(data) else TensorRows(data)

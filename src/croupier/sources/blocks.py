@@ -28,7 +28,9 @@ def exact_copy(column: Any) -> Any:
 class BlockReader:
     """Reads one epoch's blocks. A row group whose next slice is yet to come stays open, as far as memory allows."""
 
-    def __init__(self, files: ParquetFiles, schema: Any, groups: Sequence[Group], where: Filter | None, memory: int) -> None:
+    def __init__(
+        self, files: ParquetFiles, schema: Any, groups: Sequence[Group], where: Filter | None, memory: int
+    ) -> None:
         self._files, self._schema, self._groups, self._where = files, schema, groups, where
         self._widths = [constant_width(field.type) for field in schema]
         self._in_flight = max(memory // 5, _LEAST_IN_FLIGHT)
@@ -107,7 +109,9 @@ class BlockReader:
                 room -= held
         return kept
 
-    def _read_bundles(self, number: int, block: Block, bundles: list[Any], kept: set[tuple[int, int]], sink: Sink) -> None:
+    def _read_bundles(
+        self, number: int, block: Block, bundles: list[Any], kept: set[tuple[int, int]], sink: Sink
+    ) -> None:
         group = self._groups[block.group]
         part = self._files.parts[group.file]
         small = part.size // len(part.group_rows) <= self._in_flight and block.stop - block.start == group.rows

@@ -77,7 +77,11 @@ class Selection:
         shape = self._shapes.get(name)
         if shape is not None:
             levels = () if numbers is None else numbers.sizes
-            if not levels or len(levels) > len(shape) or (numbers and numbers.shape and math.prod(numbers.shape) != math.prod(shape)):
+            if (
+                not levels
+                or len(levels) > len(shape)
+                or (numbers and numbers.shape and math.prod(numbers.shape) != math.prod(shape))
+            ):
                 raise ValueError(f"shapes gives {name!r} the shape {shape}, which its type, {field.type}, cannot have.")
         fill = self._fills.get(name, None if numbers is None else self._fill)
         if fill is not None and not _holds(field.type, numbers, fill):
@@ -128,14 +132,20 @@ def _names(value: str | tuple[str, ...]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else value
 
 
-def _stacked(key: str, parts: tuple[Source, ...], dtypes: dict[str, Any], nullable: frozenset[str], schema: Any) -> Column:
+def _stacked(
+    key: str, parts: tuple[Source, ...], dtypes: dict[str, Any], nullable: frozenset[str], schema: Any
+) -> Column:
     for part in parts:
         if part.name not in dtypes:
             kind = schema.field(part.name).type
-            raise ValueError(f"columns[{key!r}] cannot stack {part.name!r}, which is {kind}. Give it an entry of its own.")
+            raise ValueError(
+                f"columns[{key!r}] cannot stack {part.name!r}, which is {kind}. Give it an entry of its own."
+            )
         if part.name in nullable:
             raise needs_fill(part.name)
-    dtype = exact_common_dtype(list(dtypes.values())) or np.dtype(np.float64)  # Then each value is checked as it is read.
+    dtype = exact_common_dtype(list(dtypes.values())) or np.dtype(
+        np.float64
+    )  # Then each value is checked as it is read.
     return Column(key, parts, dtype, (sum(math.prod(part.shape or ()) for part in parts),))
 
 
@@ -143,6 +153,8 @@ def _holds(kind: Any, numbers: Any, fill: Any) -> bool:
     try:
         if numbers is None:
             return bool(pa.scalar(fill, plain_type(kind)).is_valid)
-        return isinstance(fill, int | float | np.number | np.bool_) and (numbers.dtype.kind == "f" or bool(numbers.dtype.type(fill) == fill))
+        return isinstance(fill, int | float | np.number | np.bool_) and (
+            numbers.dtype.kind == "f" or bool(numbers.dtype.type(fill) == fill)
+        )
     except (TypeError, ValueError, OverflowError):
         return False

@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 _RETRY_PAUSES = (0.0, 0.2, 1.0)
 _REMOTE_REQUESTS = 16
-_KEPT_FOOTERS = 64  # Beyond this many, files with one row group have their footer read again, to bound memory.
+_OPENED_TOGETHER = 64
+# A footer takes about 1 KB for each column chunk. Beyond this many, short footers are read again when needed.
+_KEPT_CHUNKS = 4096
+_SHORT_FOOTER_GROUPS = 16
 _NOT_DATA = (".md", ".txt", ".json", ".yaml", ".yml", ".crc", "_$folder$")
 
 
@@ -70,10 +73,11 @@ class ParquetFiles:
         """Each distinct schema, with the leaf columns under each of its fields."""
         self._examples: dict[int, str] = {}
         self.parts: list[Part] = []
-        for start in range(0, len(files), _KEPT_FOOTERS):
-            some = files[start : start + _KEPT_FOOTERS]
+        self._chunks = 0
+        for start in range(0, len(files), _OPENED_TOGETHER):
+            some = files[start : start + _OPENED_TOGETHER]
             for file, opened in zip(some, self.each(self._open, some), strict=True):
-                self._add(file, opened, keep=len(files) <= _KEPT_FOOTERS)
+                self._add(file, opened)
         self.partitions = partitions([posixpath.dirname(self.relative(part)) for part in self.parts])
         for name in [name for name in self.partitions if all(name in schema.names for schema, _ in self.layouts)]:
             del self.partitions[name]  # The files hold it themselves, with its true type.
@@ -92,7 +96,7 @@ class ParquetFiles:
 
         return persistently(read, file.path)
 
-    def _add(self, file: listing.File, opened: Any, keep: bool) -> None:
+    def _add(self, file: listing.File, opened: Any) -> None:
         schema, footer = opened.schema_arrow, opened.metadata
         layout = next((i for i in reversed(range(len(self.layouts))) if self.layouts[i][0].equals(schema)), None)
         if layout is None:
@@ -101,10 +105,14 @@ class ParquetFiles:
                 leaves.setdefault(path[0], []).append(index)
             layout = len(self.layouts)
             self.layouts.append((schema, leaves))
-        rows = tuple(footer.row_group(i).num_rows for i in range(footer.num_row_groups))  # The file's own total can lie.
+        rows = tuple(
+            footer.row_group(i).num_rows for i in range(footer.num_row_groups)
+        )  # The file's own total can lie.
         if any(rows):
             self._examples.setdefault(layout, file.path)
-        self.parts.append(Part(file.path, file.size, layout, rows, footer if keep or len(rows) > 1 else None))
+        self._chunks += len(rows) * footer.num_columns
+        keep = self._chunks <= _KEPT_CHUNKS or len(rows) > _SHORT_FOOTER_GROUPS
+        self.parts.append(Part(file.path, file.size, layout, rows, footer if keep else None))
 
     def footer(self, part: Part) -> Any:
         return part.footer if part.footer is not None else self._open(part).metadata

@@ -43,7 +43,10 @@ def resolve(paths: list[str], filesystem: Any) -> tuple[Any, list[str]]:
     if schemes == {"file"}:
         return fs.LocalFileSystem(), [_local(path) for path in paths]
     found = [fs.FileSystem.from_uri(path) for path in paths[:1]]
-    return found[0][0], [found[0][1].rstrip("/"), *(path.split("://")[1].split("?")[0].rstrip("/") for path in paths[1:])]
+    return found[0][0], [
+        found[0][1].rstrip("/"),
+        *(path.split("://")[1].split("?")[0].rstrip("/") for path in paths[1:]),
+    ]
 
 
 def _local(path: str) -> str:

@@ -40,14 +40,18 @@ class ParquetScan:
         return sum(group.rows for group in known.groups)
 
     def __repr__(self) -> str:
-        return f"scan_parquet({self.source.root!r}: {len(self.source.parts)} files, {len(self.selection.columns)} columns)"
+        return (
+            f"scan_parquet({self.source.root!r}: {len(self.source.parts)} files, {len(self.selection.columns)} columns)"
+        )
 
 
 def _bind(expression: Any, files: ParquetFiles) -> Filter:
     import pyarrow.compute as pc
 
     if not isinstance(expression, pc.Expression):
-        raise TypeError(f"filter must be a PyArrow expression, such as pc.field('day') > 3, but got {expression!r:.80}.")
+        raise TypeError(
+            f"filter must be a PyArrow expression, such as pc.field('day') > 3, but got {expression!r:.80}."
+        )
 
     def error_with(names: list[str]) -> Exception | None:
         try:

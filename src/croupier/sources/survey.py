@@ -5,7 +5,7 @@ The footers say most of it. Only the columns that they leave in doubt are decode
 
 import re
 from collections.abc import Collection
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +66,11 @@ def constant_width(kind: Any) -> int | None:
 def survey(files: ParquetFiles, schema: Any, null_checks: Collection[str], where: Filter | None) -> Survey:
     """Measure the columns of `schema`, and find out which of `null_checks` have nulls."""
     varying = [field.name for field in schema if constant_width(field.type) is None]
-    nullable = {name for name in null_checks if name in files.partitions and not where and files.partitions[name].null_count}
+    nullable = {
+        name for name in null_checks if name in files.partitions and not where and files.partitions[name].null_count
+    }
+
+    footer_of = lru_cache(8)(lambda index: files.footer(files.parts[index]))
 
     def measure(job: tuple[int, int]) -> Group:
         index, group = job
@@ -77,14 +81,15 @@ def survey(files: ParquetFiles, schema: Any, null_checks: Collection[str], where
         passed = "" if kept is None else fingerprint(files.relative(part), group, kept)
         if not count or not (varying or len(nullable) < len(null_checks)):
             return Group(index, group, count, (0,) * len(varying), passed)
-        facts = _Footer(files, index, files.footer(part), group)
+        facts = _Footer(files, index, footer_of(index), group)
         sizes = {name: facts.size(name) if count == rows else None for name in varying}
         for name in null_checks:
             if name not in nullable:
                 found = facts.has_nulls(name)
-                if found and count == rows:
-                    nullable.add(name)
-                elif found is not False and any(has_nulls(column) for column in _decoded(file, group, schema, name, kept)):
+                if (found and count == rows) or (
+                    found is not False
+                    and any(has_nulls(column) for column in _decoded(file, group, schema, name, kept))
+                ):
                     nullable.add(name)
         for name, size in sizes.items():
             if size is None:
@@ -92,7 +97,11 @@ def survey(files: ParquetFiles, schema: Any, null_checks: Collection[str], where
         return Group(index, group, count, tuple(size or 0 for size in sizes.values()), passed)
 
     indices = range(len(files.parts))
-    candidates = files.each(partial(_candidates, files, where), indices) if where else [_candidates(files, None, i) for i in indices]
+    candidates = (
+        files.each(partial(_candidates, files, where), indices)
+        if where
+        else [_candidates(files, None, i) for i in indices]
+    )
     jobs = [(index, group) for index, groups in enumerate(candidates) for group in groups]
     measured = files.each(measure, jobs) if varying or where or files.remote else list(map(measure, jobs))
     return Survey([group for group in measured if group.rows], frozenset(nullable))
@@ -156,10 +165,14 @@ def _candidates(files: ParquetFiles, where: Filter | None, index: int) -> list[i
     for name, values in files.partitions.items():
         known &= ds.field(name) == values[index] if values[index].is_valid else ds.field(name).is_null()
     fragment = ds.ParquetFileFormat().make_fragment(part.path, files.system, known)
-    left = persistently(lambda: {group.id for group in fragment.subset(where.expression, where.schema).row_groups}, part.path)
+    left = persistently(
+        lambda: {group.id for group in fragment.subset(where.expression, where.schema).row_groups}, part.path
+    )
     return [group for group in groups if group in left]
 
 
 def _nan_may_pass(where: Filter) -> bool:
     """Statistics leave NaN out, so they cannot rule out a group for a filter that NaN may pass."""
-    return any(map(types.is_floating, where.schema.types)) and bool(re.search("invert|!=|nan|is_in", str(where.expression)))
+    return any(map(types.is_floating, where.schema.types)) and bool(
+        re.search("invert|!=|nan|is_in", str(where.expression))
+    )

@@ -11,6 +11,7 @@ from croupier.rows.arrow import ArrowRows
 from croupier.runtime.memory import FRESH, Array, Memory
 from croupier.sources.dialect import Dialect
 
+SPARE_BYTES = kernels.PADDING + 2  # And room for a last line end.
 _BYTE = np.dtype(np.uint8)
 
 
@@ -24,7 +25,9 @@ class Chunk(NamedTuple):
 class TextReader:
     """Splits a stream, from the start of a record on. `pending` holds bytes that were already read from it."""
 
-    def __init__(self, stream: Any, name: str, dialect: Dialect, limit: int, pending: bytes = b"", line_end: bytes = b"") -> None:
+    def __init__(
+        self, stream: Any, name: str, dialect: Dialect, limit: int, pending: bytes = b"", line_end: bytes = b""
+    ) -> None:
         """`limit` is the most bytes in a record. `line_end` is for a last line with none; by default, the first line's."""
         self._stream, self._name, self._dialect, self._limit = stream, name, dialect, limit
         self._pending: Array = np.frombuffer(pending, _BYTE)
@@ -36,12 +39,16 @@ class TextReader:
         while not last or len(self._pending):
             held = len(self._pending)
             wanted = size if held < size else min(2 * held, max(held, self._limit) + 2)
-            text = memory.empty((wanted + kernels.PADDING + 2,), _BYTE)
+            text = memory.empty((wanted + SPARE_BYTES,), _BYTE)
             text[:held] = self._pending
             while held < wanted and not last:
                 got = self._stream.readinto(text[held:wanted].data)
                 held, last = held + got, not got
             yield from self._split(text, held, last, ends)
+
+    def all_chunks(self, text: Array, size: int) -> Iterator[Chunk]:
+        """The chunks of a whole text that is already in memory, with SPARE_BYTES after it."""
+        return self._split(text, size, True, np.zeros(1 << 18, np.int64))
 
     def _split(self, text: Array, size: int, last: bool, ends: Array) -> Iterator[Chunk]:
         dialect, full = self._dialect, True
@@ -49,7 +56,9 @@ class TextReader:
             count, lines, verdict, opened = kernels.split(text, size, last, dialect.newline, dialect.separator, ends)
             offsets, full = ends[: count + 1].copy(), count + 1 == len(ends)
             used = int(offsets[-1])
-            if verdict == kernels.STRAY_QUOTE or (verdict == kernels.OPEN_QUOTE and (last or size - used > self._limit)):
+            if verdict == kernels.STRAY_QUOTE or (
+                verdict == kernels.OPEN_QUOTE and (last or size - used > self._limit)
+            ):
                 raise ValueError(
                     f"{self._name!r}, line {self._line + opened}: a quote opens a field, and is not closed at a "
                     f"field's end within {self._limit} bytes. Close it; or if quotes mean nothing in this file, give "
@@ -58,7 +67,9 @@ class TextReader:
             if size > self._limit:
                 self._check_lengths(text, offsets if full else np.append(offsets, size))
             if count and not self.line_end:
-                self.line_end = b"\r\n" if text[: offsets[1]][-2:].tobytes() == b"\r\n" else text[offsets[1] - 1].tobytes()
+                self.line_end = (
+                    b"\r\n" if text[: offsets[1]][-2:].tobytes() == b"\r\n" else text[offsets[1] - 1].tobytes()
+                )
             if last and not full and used < size:
                 ending = b"\n" if text[size - 1] == 13 else self.line_end or bytes([dialect.newline])
                 text[size : size + len(ending)] = np.frombuffer(ending, _BYTE)
@@ -79,7 +90,9 @@ class TextReader:
 
     def _records(self, text: Array, offsets: Array) -> Any:
         count = len(offsets) - 1
-        records = pa.Array.from_buffers(pa.large_binary(), count, [None, pa.py_buffer(offsets), pa.py_buffer(text[: offsets[-1]])])
+        records = pa.Array.from_buffers(
+            pa.large_binary(), count, [None, pa.py_buffer(offsets), pa.py_buffer(text[: offsets[-1]])]
+        )
         if self._dialect.format == "lines":
             return records
         filled = np.empty(count, np.int64)

@@ -41,7 +41,9 @@ class Assignment:
             self.sizes = np.bincount(self._splits, minlength=len(sizes)).tolist()
         elif self.classes is not None:
             self._splits, counts = np.empty(self._rows.length, kind), self.classes.counts
-            kernels.fill_quotas(self._as_visited(self.classes.codes), quotas(counts, sizes), np.zeros_like(counts), self._splits)
+            kernels.fill_quotas(
+                self._as_visited(self.classes.codes), quotas(counts, sizes), np.zeros_like(counts), self._splits
+            )
         self._starts = np.cumsum([0, *self.sizes]).tolist()
 
     def _as_visited(self, values: Array) -> Array:
@@ -52,7 +54,10 @@ class Assignment:
         size = self.sizes[split]
         order: Order
         if self._splits is None:
-            order, fact = Progression(self._starts[split]) if inside else Gap(self._starts[split], size), self._starts[split]
+            order, fact = (
+                Progression(self._starts[split]) if inside else Gap(self._starts[split], size),
+                self._starts[split],
+            )
         else:
             order, fact = Lookup(partial(_positions, self._splits, split, inside)), self._splits
         if self._visit is not IN_ORDER:
@@ -69,15 +74,24 @@ def _place_groups(groups: Classes, classes: Classes | None, sizes: list[int], se
     """The split of each group. Large groups are placed first, and the small ones even things out."""
     count, used = len(groups.counts), np.flatnonzero(sizes)
     if count < len(used):
-        raise ValueError(f"There are {count} groups, too few for {len(used)} splits. Use fewer splits, or finer groups.")
+        raise ValueError(
+            f"There are {count} groups, too few for {len(used)} splits. Use fewer splits, or finer groups."
+        )
     if classes is None:
-        totals, starts, kinds, counts = groups.counts.sum(keepdims=True), np.arange(count + 1), np.zeros(count, np.int64), groups.counts
+        totals, starts, kinds, counts = (
+            groups.counts.sum(keepdims=True),
+            np.arange(count + 1),
+            np.zeros(count, np.int64),
+            groups.counts,
+        )
     else:
         totals = classes.counts
         pairs, counts = unique(groups.codes.astype(np.int64) * len(totals) + classes.codes, return_counts=True)
         starts, kinds = pairs.searchsorted(np.arange(count + 1) * len(totals)), pairs % len(totals)
     visit = Permutation(count, (*seed, 0))[:] if seed else np.arange(count)
-    weight = np.frexp(groups.counts)[1] if seed else groups.counts  # When shuffling, sizes within a factor of 2 are alike.
+    weight = (
+        np.frexp(groups.counts)[1] if seed else groups.counts
+    )  # When shuffling, sizes within a factor of 2 are alike.
     visit = visit[np.argsort(-weight[visit], kind="stable")]
     wanted = np.outer(np.array(sizes, np.float64)[used], totals)
     splits = np.empty(count, np.int64)

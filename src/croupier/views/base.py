@@ -24,7 +24,12 @@ class View(Rows):
 
     def _stand_on(self, source: Rows, length: int) -> None:
         self.source, self.length = source, length
-        self.row_bytes, self.leaves, self.bulk = source.row_bytes, source.leaves, source.bulk
+        self.row_bytes, self.leaves, self.bulk, self.on_gpu = (
+            source.row_bytes,
+            source.leaves,
+            source.bulk,
+            source.on_gpu,
+        )
 
     @property
     def data(self) -> Any:  # type: ignore[override]

@@ -14,7 +14,9 @@ _SLAB_BYTES = 1 << 20
 
 
 class Batched(View):
-    def __init__(self, source: Rows, batch_size: int, drop_last: bool, collate_fn: Callable[[list[Any]], Any] | None) -> None:
+    def __init__(
+        self, source: Rows, batch_size: int, drop_last: bool, collate_fn: Callable[[list[Any]], Any] | None
+    ) -> None:
         self._stand_on(source, source.length // batch_size if drop_last else -(-source.length // batch_size))
         self.batch_size, self._collate_fn = batch_size, collate_fn
         self.row_bytes, self.bulk = source.row_bytes * batch_size, False
@@ -30,7 +32,11 @@ class Batched(View):
     def __iter__(self) -> Iterator[Any]:
         size, done = self.batch_size, 0
         together = _SLAB_BYTES // max(1, self.row_bytes)
-        while self.source.bulk and not self._collate_fn and (count := min(together, self.source.length // size - done)) > 1:
+        while (
+            self.source.bulk
+            and not self._collate_fn
+            and (count := min(together, self.source.length // size - done)) > 1
+        ):
             yield from rows_of(self.source.take(Span(IN_ORDER, done * size, count * size))).cut(size)
             done += count
         yield from map(self.row, range(done, self.length))
@@ -53,7 +59,9 @@ class Batched(View):
             raise TypeError(f"{name} cannot be used with a collate_fn, which makes its own batches. Leave out= out.")
         if buffers.length != count:
             raise ValueError(mismatch(name, "length", count, buffers.length))
-        return [array for buffer in buffers.each() for array in self.source.check_out(buffer, rows_of(buffer).length, name)]
+        return [
+            array for buffer in buffers.each() for array in self.source.check_out(buffer, rows_of(buffer).length, name)
+        ]
 
     def fill(self, indices: Indices, out: Any) -> None:
         pairs = list(zip(map(self._rows_of, index_array(indices).tolist()), rows_of(out).each(), strict=True))
@@ -69,9 +77,13 @@ class Batched(View):
         return f"batched({describe(self.source)}, {self.length} batches of {self.batch_size})"
 
 
-def batched(data: Any, batch_size: int, *, drop_last: bool = False, collate_fn: Callable[[list[Any]], Any] | None = None) -> Batched:
+def batched(
+    data: Any, batch_size: int, *, drop_last: bool = False, collate_fn: Callable[[list[Any]], Any] | None = None
+) -> Batched:
     """A view whose item `i` is batch `i` of `data`. `collate_fn` makes a batch from a list of rows."""
     view = Batched(rows_of(data), whole("batch_size", batch_size, 1), flag("drop_last", drop_last), collate_fn)
     if view.source.length and not view.length:
-        raise ValueError(f"drop_last=True would drop all {view.source.length} rows. Lower batch_size, or keep the last batch.")
+        raise ValueError(
+            f"drop_last=True would drop all {view.source.length} rows. Lower batch_size, or keep the last batch."
+        )
     return view

@@ -48,7 +48,10 @@ def _in_arrow(values: Any, name: str) -> Any:
 
 
 def _is_foreign(values: Any) -> bool:
-    return any(is_instance(values, *kind) for kind in (("pyarrow", "Array", "ChunkedArray"), ("pandas", "Series", "Categorical"), ("polars", "Series")))
+    return any(
+        is_instance(values, *kind)
+        for kind in (("pyarrow", "Array", "ChunkedArray"), ("pandas", "Series", "Categorical"), ("polars", "Series"))
+    )
 
 
 def as_array(values: Any, name: str) -> Array:
@@ -74,7 +77,9 @@ def classes_of(rows: Rows, labels: Any, name: str) -> Classes:
     codes = None
     if _is_foreign(labels) or isinstance(labels, list | tuple) or getattr(labels, "dtype", None) == np.dtype(object):
         labels = _in_arrow(labels, name)
-        if not str(labels.type).startswith(("int", "uint", "null")):  # Arrow hashes text far faster than NumPy sorts it.
+        if not str(labels.type).startswith(
+            ("int", "uint", "null")
+        ):  # Arrow hashes text far faster than NumPy sorts it.
             encoded = labels.dictionary_encode()
             labels, codes = encoded.dictionary, encoded.indices.to_numpy()
     values = as_array(labels, name)

@@ -19,7 +19,9 @@ class Mapped(Computed):
             return [self._fn(row) for row in self.source.items(indices)]
         result = self._fn(self.source.take(indices, memory))
         if (length := rows_of(result).length) != len(indices):
-            raise ValueError(f"mapped's function must keep every row, but made {length} of {len(indices)}. Use filtered.")
+            raise ValueError(
+                f"mapped's function must keep every row, but made {length} of {len(indices)}. Use filtered."
+            )
         return result
 
     def form(self) -> str:

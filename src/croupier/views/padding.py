@@ -12,7 +12,9 @@ from croupier.runtime.memory import Array
 from croupier.runtime.optional import is_instance, is_tensor
 
 
-def pad_sequences(seqs: Any, *, length: int | None = None, multiple_of: int = 1, value: Any = 0, side: str = "right") -> tuple[Any, Any]:
+def pad_sequences(
+    seqs: Any, *, length: int | None = None, multiple_of: int = 1, value: Any = 0, side: str = "right"
+) -> tuple[Any, Any]:
     """Stack sequences of different lengths. Returns `(padded, lengths)`: tensors for tensors, else NumPy arrays.
 
     Args:
@@ -28,7 +30,9 @@ def pad_sequences(seqs: Any, *, length: int | None = None, multiple_of: int = 1,
     longest = int(lengths.max(initial=0))
     width = longest if length is None else whole("length", length)
     if longest > width:
-        raise ValueError(f"Sequence {lengths.argmax()} has {longest} items, more than length={width}. Cut it, or raise length.")
+        raise ValueError(
+            f"Sequence {lengths.argmax()} has {longest} items, more than length={width}. Cut it, or raise length."
+        )
     width += -width % whole("multiple_of", multiple_of, 1)
     places = np.arange(width) if side == "right" else np.arange(width)[::-1]
     used, shape = places < lengths[:, None], (len(lengths), width, *values.shape[1:])

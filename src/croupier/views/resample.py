@@ -65,7 +65,9 @@ def oversample(data: Any, labels: Any, *, ratio: float = 1.0, seed: Seed | None 
     if not (isinstance(ratio, int | float | np.floating) and 0 < ratio <= 1):
         raise ValueError(f"ratio must be above 0 and at most 1, but got {ratio!r}.")
     exact = Fraction(str(float(ratio)))
-    return _rebalanced(data, labels, seed, "oversample", lambda counts: np.maximum(counts, math.ceil(exact * int(counts.max()))))
+    return _rebalanced(
+        data, labels, seed, "oversample", lambda counts: np.maximum(counts, math.ceil(exact * int(counts.max())))
+    )
 
 
 def undersample(data: Any, labels: Any, *, seed: Seed | None = None) -> Subset:

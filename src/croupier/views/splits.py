@@ -109,7 +109,9 @@ def leave_p_out(data: Any, p: int = 1) -> Folds:
     """A (train, valid) pair for each block of `p` consecutive rows. The last block may be shorter."""
     rows, p = rows_of(data), whole("p", p, 1)
     if p >= rows.length:
-        raise ValueError(f"p must be below the number of rows, {rows.length}, so that some are left to train on, but got {p}.")
+        raise ValueError(
+            f"p must be below the number of rows, {rows.length}, so that some are left to train on, but got {p}."
+        )
     return Folds(partial(_leaving_out, rows, p), -(-rows.length // p))
 
 

@@ -89,12 +89,16 @@ def subset(data: Any, indices: Any) -> Subset:
     if isinstance(indices, slice):
         indices = range(rows.length)[indices]
     if isinstance(indices, range) and all(0 <= end < rows.length for end in (*indices[:1], *indices[-1:])):
-        return Subset(rows, Progression(indices.start, indices.step), len(indices), "subset", indices.start, indices.step)
+        return Subset(
+            rows, Progression(indices.start, indices.step), len(indices), "subset", indices.start, indices.step
+        )
     if isinstance(indices, Permutation) and indices.n <= rows.length:
         return Subset(rows, indices, indices.n, "subset", indices.parts, indices.inverted, drawn=indices.seed_was_drawn)
     if not isinstance(indices, range | Permutation) and (mask := as_array(indices, "indices")).dtype == bool:
         if mask.shape != (rows.length,):
-            raise ValueError(f"A mask must have one entry for each of the {rows.length} rows, but has shape {mask.shape}.")
+            raise ValueError(
+                f"A mask must have one entry for each of the {rows.length} rows, but has shape {mask.shape}."
+            )
         return listed(rows, np.flatnonzero(mask), "subset")
     chosen = checked_indices(indices, rows.length).copy()
     if chosen.ndim != 1:
@@ -123,14 +127,18 @@ def filtered(data: Any, predicate: Callable[[Any], Any], *, batched: bool = Fals
     """
     rows = rows_of(data)
     if not batched:
-        return listed(rows, np.flatnonzero(np.fromiter((bool(predicate(row)) for row in rows.each()), bool)), "filtered")
+        return listed(
+            rows, np.flatnonzero(np.fromiter((bool(predicate(row)) for row in rows.each()), bool)), "filtered"
+        )
     step = max(1, _FILTERED_BYTES // max(64, rows.row_bytes))
     kept = np.empty(rows.length, bool)
     for start in range(0, rows.length, step):
         part = kept[start : start + step]
         mask = as_array(predicate(rows.take(Span(IN_ORDER, start, len(part)))), "The predicate's result")
         if mask.dtype != bool or mask.shape != part.shape:
-            raise ValueError(f"The predicate must return {len(part)} booleans, but gave {mask.dtype} of shape {mask.shape}.")
+            raise ValueError(
+                f"The predicate must return {len(part)} booleans, but gave {mask.dtype} of shape {mask.shape}."
+            )
         part[:] = mask
     return listed(rows, np.flatnonzero(kept), "filtered")
 
@@ -139,4 +147,6 @@ def grouped(data: Any, labels: Any) -> dict[Any, Subset]:
     """A view for each label, in sorted order, of the rows that have it. `labels` is an array or a column's name."""
     rows = rows_of(data)
     classes = classes_of(rows, labels, "labels")
-    return {name: listed(rows, members, "grouped") for name, members in zip(classes.names(), classes.members(), strict=True)}
+    return {
+        name: listed(rows, members, "grouped") for name, members in zip(classes.names(), classes.members(), strict=True)
+    }

@@ -3,7 +3,16 @@
 An element `x[i]` of any integer type has the key `int64(x[i]) + bias`, which wraps. Keys are compared as signed.
 """
 
-from croupier.kernels.cpu.intrinsics import address_of, high_product, i64, popcount, prefetch, trailing_zeros, u64, wrapping_add
+from croupier.kernels.cpu.intrinsics import (
+    address_of,
+    high_product,
+    i64,
+    popcount,
+    prefetch,
+    trailing_zeros,
+    u64,
+    wrapping_add,
+)
 from croupier.kernels.cpu.jit import inline, kernel
 from croupier.runtime.memory import Array
 

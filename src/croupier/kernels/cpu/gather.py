@@ -1,18 +1,12 @@
 """The gather. A row is bytes at an address, so one kernel serves every dtype."""
 
-from croupier.kernels.cpu.intrinsics import LINE, fence, move, prefetch, stream_line, u64
+from croupier.kernels.cpu.intrinsics import LINE, fence, move, move_ends, prefetch, stream_line, u64
 from croupier.kernels.cpu.jit import inline, kernel
 from croupier.runtime.memory import Array
 
 _LINES_AHEAD = 48  # About as many loads as a core can have in flight.
 _PREFETCHED_BYTES = 256  # Further into a row, the hardware's own prefetcher has caught on.
 _TILE = 256  # Rows that come in pieces are gathered this many at a time, so that their targets stay cached.
-
-
-@inline
-def _both_ends(target: int, source: int, width: int, size: int) -> None:
-    move(target, source, size)
-    move(target + width - size, source + width - size, size)
 
 
 @inline
@@ -23,15 +17,15 @@ def copy_row(target: int, source: int, width: int) -> None:
             move(target + at, source + at, 64)
         move(target + width - 64, source + width - 64, 64)
     elif width > 32:
-        _both_ends(target, source, width, 32)
+        move_ends(target, source, width, 32)
     elif width >= 16:
-        _both_ends(target, source, width, 16)
+        move_ends(target, source, width, 16)
     elif width >= 8:
-        _both_ends(target, source, width, 8)
+        move_ends(target, source, width, 8)
     elif width >= 4:
-        _both_ends(target, source, width, 4)
+        move_ends(target, source, width, 4)
     elif width >= 2:
-        _both_ends(target, source, width, 2)
+        move_ends(target, source, width, 2)
     elif width:
         move(target, source, 1)
 
@@ -46,15 +40,12 @@ def prefetch_row(source: int, width: int) -> None:
 
 @inline
 def _copy_rows(source: int, stride: int, target: int, step: int, width: int, indices: Array) -> None:
-    count = len(indices)
-    lead = min(count, max(4, _LINES_AHEAD * LINE // max(width, LINE)))
-    for i in range(lead):
-        prefetch_row(source + indices[i] * stride, width)
-    for i in range(count - lead):
-        prefetch_row(source + indices[u64(i + lead)] * stride, width)
-        copy_row(target + i * step, source + indices[i] * stride, width)
-    for i in range(count - lead, count):
-        copy_row(target + i * step, source + indices[u64(i)] * stride, width)
+    count, lead = len(indices), max(4, _LINES_AHEAD * LINE // max(width, LINE))
+    for i in range(-lead, count):
+        if i + lead < count:
+            prefetch_row(source + indices[u64(i + lead)] * stride, width)
+        if i >= 0:
+            copy_row(target + i * step, source + indices[u64(i)] * stride, width)
 
 
 @kernel
@@ -66,8 +57,6 @@ def gather(source: int, stride: int, target: int, step: int, width: int, indices
         _copy_rows(source, stride, target, step, 8, indices)
     elif width == 1:
         _copy_rows(source, stride, target, step, 1, indices)
-    elif width == 2:
-        _copy_rows(source, stride, target, step, 2, indices)
     else:
         _copy_rows(source, stride, target, step, width, indices)
 
@@ -86,7 +75,9 @@ def gather_pieces(
         return
     for start in range(0, len(indices), _TILE):
         for p in range(pieces):
-            gather(source + p * gap, stride, target + start * step + p * pitch, step, width, indices[start : start + _TILE])
+            gather(
+                source + p * gap, stride, target + start * step + p * pitch, step, width, indices[start : start + _TILE]
+            )
 
 
 @kernel

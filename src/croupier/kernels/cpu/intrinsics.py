@@ -33,7 +33,13 @@ def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], A
 
         typed = result(*parameters), generate
         # Numba counts an intrinsic's arguments from its Python signature.
-        typers = (lambda _: typed, lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed)
+        typers = (
+            lambda _: typed,
+            lambda _, a: typed,
+            lambda _, a, b: typed,
+            lambda _, a, b, c: typed,
+            lambda _, a, b, c, d: typed,
+        )
         return intrinsic(typers[len(parameters)])
 
     return declare
@@ -63,6 +69,13 @@ def prefetch(builder: Any, address: Any) -> None:
 def move(builder: Any, target: Any, source: Any, size: Any) -> None:
     """memcpy. A constant size becomes a few loads and stores."""
     cgutils.raw_memcpy(builder, _pointer(builder, target), _pointer(builder, source), size, 1)
+
+
+@operation(types.void, types.int64, types.int64, types.int64, types.int64)
+def move_ends(builder: Any, target: Any, source: Any, width: Any, size: Any) -> None:
+    """Copy the first and the last `size` of `width` bytes."""
+    for at in (_I64(0), builder.sub(width, size)):
+        cgutils.raw_memcpy(builder, *(_pointer(builder, builder.add(side, at)) for side in (target, source)), size, 1)
 
 
 @operation(types.void, types.int64, types.int64)

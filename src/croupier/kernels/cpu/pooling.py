@@ -73,7 +73,10 @@ def _stager(size: int) -> Callable[[Array, int, int, int, bool], None]:
             for pixel in range(0, count, side):
                 at = min(pixel, count - side)
                 for half in range(2):
-                    rows, columns = load(lanes, half * side, side) + at * size, load(lines, 0, side) + (at * LINE + half * _HALF)
+                    rows, columns = (
+                        load(lanes, half * side, side) + at * size,
+                        load(lines, 0, side) + (at * LINE + half * _HALF),
+                    )
                     transpose(columns if inwards else rows, rows if inwards else columns, bits)
                 for k in range(side):
                     prefetch(lanes[u64((pixel & side) + k)] + at * size + 4 * LINE)
@@ -101,7 +104,9 @@ def _reducer(size: int, maximum: bool, lines: int) -> Callable[..., None]:
     real: Any = np.float32 if size == 4 else np.float64
 
     @inline
-    def reduce(corner: int, tall: int, wide: int, next_row: int, next_column: int, divisor: int, relu: bool, to: int) -> None:
+    def reduce(
+        corner: int, tall: int, wide: int, next_row: int, next_column: int, divisor: int, relu: bool, to: int
+    ) -> None:
         """Pool one window, for some cache lines of planes."""
         result = splat(real(-np.inf if maximum else 0), width)
         for _ in range(tall):
@@ -127,7 +132,19 @@ def forward(size: int, maximum: bool) -> Callable[..., None]:
     reduce_one, reduce_two = _reducer(size, maximum, 1), _reducer(size, maximum, 2)
 
     @kernel
-    def pool(x: Planes, y: Planes, blocks: Blocks, shape: Shape, down: Array, across: Array, bands: Array, relu: bool, room: Array, start: int, stop: int) -> None:
+    def pool(
+        x: Planes,
+        y: Planes,
+        blocks: Blocks,
+        shape: Shape,
+        down: Array,
+        across: Array,
+        bands: Array,
+        relu: bool,
+        room: Array,
+        start: int,
+        stop: int,
+    ) -> None:
         """`bands` has each band's first and last output row, and input row. `room` has lines for both."""
         sources, targets = scratch(width, i64), scratch(width, i64)
         # Where nothing needs staging, a group's first block does the whole group, so that memory is read in order.
@@ -175,7 +192,19 @@ def backward(size: int, maximum: bool) -> Callable[..., None]:
     number: Any = np.int32 if size == 4 else np.int64
 
     @inline
-    def route(gradient: Lanes, source: int, step: int, corner: int, tall: int, wide: int, shape: Shape, relu: bool, sums: int, gap: int, own: int) -> None:
+    def route(
+        gradient: Lanes,
+        source: int,
+        step: int,
+        corner: int,
+        tall: int,
+        wide: int,
+        shape: Shape,
+        relu: bool,
+        sums: int,
+        gap: int,
+        own: int,
+    ) -> None:
         """Add each lane's gradient at its maximum, if that is among the first `own` pixels."""
         best, winner = splat(real(-np.inf), width), splat(number(corner), width)
         for _ in range(tall):
@@ -194,7 +223,20 @@ def backward(size: int, maximum: bool) -> Callable[..., None]:
             store_at(cell, load_at(cell, 1, real) + shares[lane])
 
     @kernel
-    def unpool(x: Planes, grad: Planes, out: Planes, blocks: Blocks, shape: Shape, down: Array, across: Array, bands: Array, relu: bool, room: Array, start: int, stop: int) -> None:
+    def unpool(
+        x: Planes,
+        grad: Planes,
+        out: Planes,
+        blocks: Blocks,
+        shape: Shape,
+        down: Array,
+        across: Array,
+        bands: Array,
+        relu: bool,
+        room: Array,
+        start: int,
+        stop: int,
+    ) -> None:
         """`bands` also has the rows that each band writes. It pools every window that touches them."""
         lanes, line_pixels = scratch(width, i64), shape[0]
         direct = x[2] == grad[2] == out[2] == size and blocks[1] == blocks[2] and blocks[2] % width == 0
@@ -203,7 +245,14 @@ def backward(size: int, maximum: bool) -> Callable[..., None]:
             first, last, band = _block(item, blocks, len(bands), width)
             if direct and item % (blocks[2] // width):
                 continue
-            top, bottom, high, low, own, end = bands[band, 0], bands[band, 1], bands[band, 2], bands[band, 3], bands[band, 4], bands[band, 5]
+            top, bottom, high, low, own, end = (
+                bands[band, 0],
+                bands[band, 1],
+                bands[band, 2],
+                bands[band, 3],
+                bands[band, 4],
+                bands[band, 5],
+            )
             pixels, owned = (low - high) * line_pixels, (end - own) * line_pixels
             sums, gap = address_of(room) + -address_of(room) % LINE, LINE
             source, step, given, pitch = sums + pixels * LINE, LINE, sums + 2 * pixels * LINE, LINE
@@ -232,7 +281,19 @@ def backward(size: int, maximum: bool) -> Callable[..., None]:
                     for deep in range(0, depth if tall and wide else 0, LINE):
                         gradient = load_at(given + deep, width, real)
                         if maximum:
-                            route(gradient, source + deep, step, upper * line_pixels + left, tall, wide, shape, relu, sums + deep, gap, owned)
+                            route(
+                                gradient,
+                                source + deep,
+                                step,
+                                upper * line_pixels + left,
+                                tall,
+                                wide,
+                                shape,
+                                relu,
+                                sums + deep,
+                                gap,
+                                owned,
+                            )
                             continue
                         share = gradient / real(down[u64(row), PADDED] * across[column, PADDED])
                         for line in range(max(0, upper), min(end - own, upper + tall)):

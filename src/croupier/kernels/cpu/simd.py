@@ -156,7 +156,9 @@ def transpose(_: Any, targets: Any, sources: Any, of: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         pointer = context.get_value_type(_Vector(of.dtype, n)).as_pointer()
-        to, source = ([builder.inttoptr(builder.extract_element(v, _I32(i)), pointer) for i in range(n)] for v in values[:2])
+        to, source = (
+            [builder.inttoptr(builder.extract_element(v, _I32(i)), pointer) for i in range(n)] for v in values[:2]
+        )
         vectors = [builder.load(row, align=1) for row in source]
         cells = [[(row, lane) for lane in range(n)] for row in range(n)]  # Which element each lane now has.
         for size in (1 << step for step in range(n.bit_length() - 1)):
@@ -178,7 +180,9 @@ def transpose(_: Any, targets: Any, sources: Any, of: Any) -> Any:
 def splat(_: Any, value: Any, count: Any) -> Any:
     """`count` copies of a scalar."""
     vector = _Vector(types.unliteral(value), count.literal_value)
-    return vector(value, count), lambda context, builder, _, values: _as_vector(context, builder, values[0], value, vector)
+    return vector(value, count), lambda context, builder, _, values: _as_vector(
+        context, builder, values[0], value, vector
+    )
 
 
 @intrinsic

@@ -75,7 +75,9 @@ def sparsify(dense: Array, first: int, lengths: Array, columns: Array, values: A
 
 
 @inline
-def _winner(x: Array, half: int, base: int, step: int, corner: int, tall: int, wide: int, shape: Shape, relu: bool) -> int:
+def _winner(
+    x: Array, half: int, base: int, step: int, corner: int, tall: int, wide: int, shape: Shape, relu: bool
+) -> int:
     """The pixel that gets a window's gradient, or -1."""
     best, winner = splat(-np.inf, 2), splat(corner if tall and wide else -1, 2)  # Lanes are chosen with no branch.
     for _ in range(tall):
@@ -92,7 +94,9 @@ def _winner(x: Array, half: int, base: int, step: int, corner: int, tall: int, w
 
 
 @inline
-def _flush(sums: Array, marks: Array, low: int, high: int, first: int, columns: Array, values: Array, count: int) -> int:
+def _flush(
+    sums: Array, marks: Array, low: int, high: int, first: int, columns: Array, values: Array, count: int
+) -> int:
     """List and clear the marked sums of the pixels from `low` to `high`."""
     for w in range(low >> 6, (high + 63) >> 6):
         word = marks[u64(w)]
@@ -109,8 +113,24 @@ def _flush(sums: Array, marks: Array, low: int, high: int, first: int, columns: 
 
 @kernel
 def unpool(
-    mode: int, grad: Csr, x: Array, strides: tuple[int, int, int], half: int, x_offsets: Array, x_columns: Array, x_values: Array,
-    shape: Shape, down: Array, across: Array, reach: int, relu: bool, sums: Array, marks: Array, start: int, stop: int, out: Csr,
+    mode: int,
+    grad: Csr,
+    x: Array,
+    strides: tuple[int, int, int],
+    half: int,
+    x_offsets: Array,
+    x_columns: Array,
+    x_values: Array,
+    shape: Shape,
+    down: Array,
+    across: Array,
+    reach: int,
+    relu: bool,
+    sums: Array,
+    marks: Array,
+    start: int,
+    stop: int,
+    out: Csr,
 ) -> int:
     """Write the gradient's rows `start` to `stop` to `out`, whose first part gets their lengths. Return the entries.
 
@@ -135,12 +155,24 @@ def unpool(
                 place = u64(columns[u64(j)] - channel * outputs)
                 if mode == DENSE_MAXIMUM and len(x) > _CACHED:
                     later = u64(columns[u64(min(j + _AHEAD, end - 1))])
-                    plane, line, spot = later // u64(outputs), later % u64(outputs) // u64(len(across)), later % u64(len(across))
-                    at = image * strides[0] + i64(plane) * strides[1] + (down[line, FIRST] * shape[0] + across[spot, FIRST]) * strides[2]
+                    plane, line, spot = (
+                        later // u64(outputs),
+                        later % u64(outputs) // u64(len(across)),
+                        later % u64(len(across)),
+                    )
+                    at = (
+                        image * strides[0]
+                        + i64(plane) * strides[1]
+                        + (down[line, FIRST] * shape[0] + across[spot, FIRST]) * strides[2]
+                    )
                     for k in range(min(3, down[line, COUNT])):
                         prefetch(address_of(x) + (at + k * shape[1] * shape[0] * strides[2]) * x.itemsize)
                 row, column = place // u64(len(across)), place % u64(len(across))
-                corner, tall, wide = down[row, FIRST] * shape[0] + across[column, FIRST], down[row, COUNT], across[column, COUNT]
+                corner, tall, wide = (
+                    down[row, FIRST] * shape[0] + across[column, FIRST],
+                    down[row, COUNT],
+                    across[column, COUNT],
+                )
                 final = down[row, FIRST] * shape[0] - reach
                 if tall and low < final:
                     count = _flush(sums, marks, low, min(high, final), origin, out[1], out[2], count)

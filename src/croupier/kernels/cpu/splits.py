@@ -17,7 +17,9 @@ def fill_quotas(classes: Array, quotas: Array, current: Array, splits: Array) ->
 
 
 @kernel
-def place_groups(visit: Array, starts: Array, classes: Array, counts: Array, wanted: Array, held: Array, splits: Array) -> None:
+def place_groups(
+    visit: Array, starts: Array, classes: Array, counts: Array, wanted: Array, held: Array, splits: Array
+) -> None:
     """Put each group where it brings the counts of its classes, `held`, least far past `wanted`, split by class.
 
     Group g has `counts[j]` rows of class `classes[j]`, for j from `starts[g]` to `starts[g + 1]`. The last column of

@@ -27,7 +27,12 @@ def sample_keys(x: Array, bias: int, count: int) -> Array:
 def _scratch(length: int) -> tuple[Array, Array, Array, Array]:
     kind = np.uint32 if length < 2**32 else np.int64
     cells = min(4 * length, 1 << kernels.MOST_CELL_BITS)
-    return np.empty(length, np.int64), np.empty((2, length), kind), np.empty(cells, kind), np.empty(length // 8 + 2, np.int64)
+    return (
+        np.empty(length, np.int64),
+        np.empty((2, length), kind),
+        np.empty(cells, kind),
+        np.empty(length // 8 + 2, np.int64),
+    )
 
 
 @functools.cache
@@ -59,7 +64,9 @@ def by_buckets(x: Array, bias: int) -> Found:
     cursors = (sizes.T.cumsum().reshape(count, -1).T - sizes).copy()
     starts = [*cursors[0].tolist(), n]
     keys = np.empty(n, np.int64)
-    parallel_map(lambda s: kernels.scatter(x[shares[s]], bias, buckets[shares[s]], cursors[s].copy(), keys), len(shares))
+    parallel_map(
+        lambda s: kernels.scatter(x[shares[s]], bias, buckets[shares[s]], cursors[s].copy(), keys), len(shares)
+    )
 
     found = np.zeros(count + 1, np.int64)
     lone = [False, *(np.diff(splitters) == 1).tolist(), splitters[-1] == 2**63 - 1]
@@ -74,8 +81,12 @@ def by_buckets(x: Array, bias: int) -> Found:
 
     parallel_ranges(rank, count, 8 * n / count)
     offsets, inverse = found.cumsum(), np.empty(n, np.int64)
-    parallel_map(lambda s: kernels.collect(buckets[shares[s]], cursors[s], keys, offsets, inverse[shares[s]]), len(shares))
+    parallel_map(
+        lambda s: kernels.collect(buckets[shares[s]], cursors[s], keys, offsets, inverse[shares[s]]), len(shares)
+    )
     if offsets[-1] < n:
         del keys
-        values = np.concatenate([values[start : start + size] for start, size in zip(starts, found[1:].tolist(), strict=False)])
+        values = np.concatenate(
+            [values[start : start + size] for start, size in zip(starts, found[1:].tolist(), strict=False)]
+        )
     return Found(values, None, inverse)

@@ -27,7 +27,9 @@ class Coding(NamedTuple):
             return bits
         keys = np.empty(bits.shape, self.integers)
         flat, to = bits.reshape(-1), keys.reshape(-1)
-        parallel_ranges(lambda a, b: kernels.float_keys(flat[a:b], self.missing, self.infinity, to[a:b]), len(flat), 0.5)
+        parallel_ranges(
+            lambda a, b: kernels.float_keys(flat[a:b], self.missing, self.infinity, to[a:b]), len(flat), 0.5
+        )
         return keys
 
     def decode(self, values: Array, keys: Array, bits: Array) -> Array:

@@ -20,7 +20,9 @@ def rank_rows(x: Array, bias: int) -> tuple[Array, int]:
     def flush() -> None:
         if digits:
             columns, biases, radixes = np.array(digits, np.int64).T.copy()
-            parallel_ranges(lambda a, b: kernels.append_digits(x[a:b], columns, biases, radixes, codes[a:b]), n, 1 + len(digits))
+            parallel_ranges(
+                lambda a, b: kernels.append_digits(x[a:b], columns, biases, radixes, codes[a:b]), n, 1 + len(digits)
+            )
             digits.clear()
 
     start = 0

@@ -12,7 +12,14 @@ from croupier.ops.pooling.operands import batch_shape
 
 
 def _numbers(shape: Window) -> list[int]:
-    return [*shape.size, *shape.stride, *shape.padding, *shape.dilation, int(shape.ceil_mode), int(shape.count_include_pad)]
+    return [
+        *shape.size,
+        *shape.stride,
+        *shape.padding,
+        *shape.dilation,
+        int(shape.ceil_mode),
+        int(shape.count_include_pad),
+    ]
 
 
 def _window(n: list[int]) -> Window:
@@ -88,7 +95,12 @@ class _Eager(torch.autograd.Function):
         if torch.is_grad_enabled() or type(grad) is not Tensor:
             return _first_derivative(ctx, grad)
         shape = (grad.shape[1], *ctx.size)
-        return functions.backward(grad, ctx.saved_tensors[0], _window(ctx.window), ctx.relu, shape, False), None, None, None
+        return (
+            functions.backward(grad, ctx.saved_tensors[0], _window(ctx.window), ctx.relu, shape, False),
+            None,
+            None,
+            None,
+        )
 
 
 def _shaped_like(images: Tensor, model: Tensor) -> Tensor:

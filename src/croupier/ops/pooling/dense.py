@@ -25,8 +25,20 @@ def pool(x: Array | None, grad: Array | None, out: Array, geometry: Geometry, ma
         assert x is not None
         kernel, bands, arrays = kernels.forward(out.itemsize, maximum), geometry.forward_bands, [x, out]
     else:
-        kernel, bands, arrays = kernels.backward(out.itemsize, maximum), geometry.backward_bands, [out if x is None else x, grad, out]
-    arguments = *map(_planes, arrays), (planes, channels, group), geometry.shape, geometry.down, geometry.across, bands, relu
+        kernel, bands, arrays = (
+            kernels.backward(out.itemsize, maximum),
+            geometry.backward_bands,
+            [out if x is None else x, grad, out],
+        )
+    arguments = (
+        *map(_planes, arrays),
+        (planes, channels, group),
+        geometry.shape,
+        geometry.down,
+        geometry.across,
+        bands,
+        relu,
+    )
     items = -(-planes // group) * -(-group // width) * len(bands)
     (height, wide), (rows, columns), (tall, across) = geometry.input, geometry.output, geometry.window.size
     cost = (2 * height * wide + rows * columns * tall * across) / len(bands)

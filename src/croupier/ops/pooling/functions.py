@@ -24,7 +24,9 @@ def _needs_torch(*tensors: Any) -> bool:
     torch = sys.modules["torch"]
     if any(tensor.layout is not torch.strided for tensor in tensors):
         return False
-    return not tensors[0].is_cpu or (tensors[0].requires_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling()
+    return (
+        not tensors[0].is_cpu or (tensors[0].requires_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling()
+    )
 
 
 def forward(x: Any, shape: Window, maximum: bool, relu: bool, image_shape: tuple[int, ...] | None) -> Any:
@@ -32,14 +34,22 @@ def forward(x: Any, shape: Window, maximum: bool, relu: bool, image_shape: tuple
     return run(Job(operand, None, geometry(shape, *operand.shape[2:]), maximum, relu), operand.sparse is not None)
 
 
-def backward(grad: Any, x: Any, shape: Window, relu: bool, image_shape: tuple[int, ...] | None, sparse: bool | None) -> Any:
+def backward(
+    grad: Any, x: Any, shape: Window, relu: bool, image_shape: tuple[int, ...] | None, sparse: bool | None
+) -> Any:
     """Without `x`, the gradient of the average."""
     source = None if x is None else Operand(x, "x", image_shape)
     channels, *size = source.shape[1:] if source else image_shape or ()
     windows = geometry(shape, *size)
     gradient = Operand(grad, "grad", (channels, *windows.output))
-    if source and (gradient.shape[0], gradient.dtype, gradient.tensor) != (source.shape[0], source.dtype, source.tensor):
-        found, wanted = (f"{type(o.given).__name__} of {o.dtype} with shape {tuple(o.given.shape)}" for o in (gradient, source))
+    if source and (gradient.shape[0], gradient.dtype, gradient.tensor) != (
+        source.shape[0],
+        source.dtype,
+        source.tensor,
+    ):
+        found, wanted = (
+            f"{type(o.given).__name__} of {o.dtype} with shape {tuple(o.given.shape)}" for o in (gradient, source)
+        )
         raise ValueError(f"grad must have x's number of images, dtype and library, but is {found}, and x is {wanted}.")
     sparse = gradient.sparse is not None if sparse is None else flag("sparse", sparse)
     return run(Job(source, gradient, windows, source is not None, relu), sparse)
@@ -66,36 +76,69 @@ def _backward(grad: Any, x: Any, shape: Window, relu: bool, image_shape: Any, sp
 
 
 def max_pool2d(
-    x: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0, dilation: Size = 1, *,
-    ceil_mode: bool = False, relu: bool = False, image_shape: Shape | None = None,
+    x: Any,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    dilation: Size = 1,
+    *,
+    ceil_mode: bool = False,
+    relu: bool = False,
+    image_shape: Shape | None = None,
 ) -> Any:
     """The maximum of each window, as torch gives it, in the kind and layout of `x`. `relu` raises it to at least 0."""
     return _forward(x, window(kernel_size, stride, padding, dilation, ceil_mode), True, flag("relu", relu), image_shape)
 
 
 def max_pool2d_backward(
-    grad: Any, x: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0, dilation: Size = 1, *,
-    ceil_mode: bool = False, relu: bool = False, image_shape: Shape | None = None, sparse: bool | None = None,
+    grad: Any,
+    x: Any,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    dilation: Size = 1,
+    *,
+    ceil_mode: bool = False,
+    relu: bool = False,
+    image_shape: Shape | None = None,
+    sparse: bool | None = None,
 ) -> Any:
     """The gradient of `max_pool2d` with respect to `x`. It is a CSR matrix if `grad` is one, or as `sparse` says."""
     if x is None:
         raise TypeError("x must be the input of the forward pass, but is None.")
-    return _backward(grad, x, window(kernel_size, stride, padding, dilation, ceil_mode), flag("relu", relu), image_shape, sparse)
+    return _backward(
+        grad, x, window(kernel_size, stride, padding, dilation, ceil_mode), flag("relu", relu), image_shape, sparse
+    )
 
 
 def avg_pool2d(
-    x: Any, kernel_size: Size, stride: Size | None = None, padding: Size = 0, *,
-    ceil_mode: bool = False, count_include_pad: bool = True, image_shape: Shape | None = None,
+    x: Any,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    *,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    image_shape: Shape | None = None,
 ) -> Any:
     """The average of each window, as torch gives it, in the kind and layout of `x`."""
     return _forward(x, window(kernel_size, stride, padding, 1, ceil_mode, count_include_pad), False, False, image_shape)
 
 
 def avg_pool2d_backward(
-    grad: Any, image_shape: Shape, kernel_size: Size, stride: Size | None = None, padding: Size = 0, *,
-    ceil_mode: bool = False, count_include_pad: bool = True, sparse: bool | None = None,
+    grad: Any,
+    image_shape: Shape,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    *,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    sparse: bool | None = None,
 ) -> Any:
     """The gradient of `avg_pool2d` for inputs of `image_shape`. It is CSR if `grad` is, or as `sparse` says."""
     if image_shape is None:
         raise TypeError("image_shape must be the (channels, height, width) of the forward pass's input, but is None.")
-    return _backward(grad, None, window(kernel_size, stride, padding, 1, ceil_mode, count_include_pad), False, image_shape, sparse)
+    return _backward(
+        grad, None, window(kernel_size, stride, padding, 1, ceil_mode, count_include_pad), False, image_shape, sparse
+    )

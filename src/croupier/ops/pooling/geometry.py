@@ -47,7 +47,9 @@ class Window(NamedTuple):
         return found[0], found[1]
 
 
-def window(size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any, count_include_pad: Any = True) -> Window:
+def window(
+    size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any, count_include_pad: Any = True
+) -> Window:
     """Check the arguments that describe a window."""
     size, padding = _pair("kernel_size", size, 1), _pair("padding", padding, 0)
     if 2 * padding[0] > size[0] or 2 * padding[1] > size[1]:
@@ -92,7 +94,9 @@ class Geometry:
             own, end = height * band // count, height * (band + 1) // count
             touching = np.flatnonzero((firsts < end) & (ends > own))
             top, bottom = (touching[0], touching[-1] + 1) if len(touching) else (0, 0)
-            backward.append((top, bottom, firsts[top:bottom].min(initial=own), ends[top:bottom].max(initial=end), own, end))
+            backward.append(
+                (top, bottom, firsts[top:bottom].min(initial=own), ends[top:bottom].max(initial=end), own, end)
+            )
         self.forward_bands, self.backward_bands = np.array(forward, np.int64), np.array(backward, np.int64)
         self.lines = 1 + max(2 * (b[3] - b[2]) * width + (b[1] - b[0]) * self.output[1] for b in (*forward, *backward))
 

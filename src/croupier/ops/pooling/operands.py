@@ -49,7 +49,11 @@ class Operand:
             if self._scipy:
                 parts = data.indptr, data.indices, self._array(data.data)
             else:
-                parts = data.crow_indices().numpy(force=True), data.col_indices().numpy(force=True), self._array(data.values())
+                parts = (
+                    data.crow_indices().numpy(force=True),
+                    data.col_indices().numpy(force=True),
+                    self._array(data.values()),
+                )
             offsets, columns, values = map(np.ascontiguousarray, parts)
             self.sparse = _canonical(Sparse(offsets, columns, widen(values, self.half)), shape, name)
         else:
@@ -70,14 +74,22 @@ class Operand:
     def as_dense(self, images: Array) -> Any:
         """A result of this operand's kind and number of axes."""
         axes = self._axes
-        return self._dressed(images if axes == 4 else images[0] if axes == 3 else images.reshape(len(images), math.prod(images.shape[1:])))
+        return self._dressed(
+            images
+            if axes == 4
+            else images[0]
+            if axes == 3
+            else images.reshape(len(images), math.prod(images.shape[1:]))
+        )
 
     def as_sparse(self, result: Sparse, width: int) -> Any:
         offsets, columns, values = result
         shape, values = (len(offsets) - 1, width), self._dressed(narrow(values, self.half))
         if self.tensor:
             torch = sys.modules["torch"]
-            indices = (torch.from_numpy(part.astype(np.int64, copy=False)).to(values.device) for part in (offsets, columns))
+            indices = (
+                torch.from_numpy(part.astype(np.int64, copy=False)).to(values.device) for part in (offsets, columns)
+            )
             return torch.sparse_csr_tensor(*indices, values, shape, check_invariants=False)
         if self.half:
             raise TypeError("SciPy's sparse matrices cannot hold float16. Convert to float32, or pass sparse=False.")
@@ -104,7 +116,9 @@ def batch_shape(shape: tuple[int, ...], name: str, image_shape: tuple[int, ...] 
     if len(shape) in (3, 4) and image_shape in (None, shape[-3:]):
         return (1, *shape)[-4:]
     if image_shape is None:
-        raise ValueError(f"{name} must be (N, C, H, W) or (C, H, W), but has shape {shape}. For a matrix, give image_shape.")
+        raise ValueError(
+            f"{name} must be (N, C, H, W) or (C, H, W), but has shape {shape}. For a matrix, give image_shape."
+        )
     if len(shape) == 2 and shape[1] == math.prod(image_shape):
         return (shape[0], *image_shape)
     raise ValueError(
@@ -140,7 +154,11 @@ def widen(array: Array, half: int) -> Array:
 
 
 def narrow(array: Array, half: int, out: Array | None = None) -> Array:
-    return _converted(halves.narrow, array, half, np.empty_like(array, np.uint16) if out is None else out) if half else array
+    return (
+        _converted(halves.narrow, array, half, np.empty_like(array, np.uint16) if out is None else out)
+        if half
+        else array
+    )
 
 
 def _canonical(matrix: Sparse, shape: tuple[int, ...], name: str) -> Sparse:
@@ -148,11 +166,15 @@ def _canonical(matrix: Sparse, shape: tuple[int, ...], name: str) -> Sparse:
     whole_parts = len(offsets) == shape[0] + 1 and len(columns) == len(values)
     state = disorder(offsets, columns, shape[1]) if whole_parts else 2
     if state == 2:
-        raise ValueError(f"{name} is not a valid CSR matrix: it has entries outside its shape, {shape}. Build it again.")
+        raise ValueError(
+            f"{name} is not a valid CSR matrix: it has entries outside its shape, {shape}. Build it again."
+        )
     if state == 0:
         return matrix
     stored = slice(offsets[0], offsets[-1])
-    places, inverse = unique(np.repeat(np.arange(shape[0]), np.diff(offsets)) * shape[1] + columns[stored], return_inverse=True)
+    places, inverse = unique(
+        np.repeat(np.arange(shape[0]), np.diff(offsets)) * shape[1] + columns[stored], return_inverse=True
+    )
     sums = np.zeros(len(places), values.dtype)
     np.add.at(sums, inverse, values[stored])
     return Sparse(places.searchsorted(np.arange(shape[0] + 1) * shape[1]), places % shape[1], sums)

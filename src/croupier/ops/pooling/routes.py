@@ -47,7 +47,9 @@ def run(job: Job, sparse: bool) -> Any:
         listed = _along_entries(job) if job.grad and job.grad.sparse else _in_pieces(job, None)
         kind = next((operand for operand in (job.grad, job.x) if operand and operand.sparse), model)
         return kind.as_sparse(_assembled(listed, shape[0], job), math.prod(shape[1:]))
-    out = empty_images(shape, np.uint16 if model.half else job.real, model.dense is not None and is_channels_last(model.dense))
+    out = empty_images(
+        shape, np.uint16 if model.half else job.real, model.dense is not None and is_channels_last(model.dense)
+    )
     if job.grad and job.grad.sparse and out.flags.c_contiguous:
         offsets, columns, values = _assembled(_along_entries(job), shape[0], job)
         out = np.zeros((shape[0], math.prod(shape[1:])), out.dtype)
@@ -70,7 +72,11 @@ class _Listed(NamedTuple):
 
 def _room(job: Job, rows: int, entries: int) -> tuple[Array, Array, Array]:
     narrow_columns = math.prod(job.shape[1:]) < 2**31 and not job.model.tensor
-    return np.empty(rows, np.int64), np.empty(entries + 1, np.int32 if narrow_columns else np.int64), np.empty(entries + 1, job.real)
+    return (
+        np.empty(rows, np.int64),
+        np.empty(entries + 1, np.int32 if narrow_columns else np.int64),
+        np.empty(entries + 1, job.real),
+    )
 
 
 def _assembled(pieces: list[_Listed], rows: int, job: Job) -> Sparse:
@@ -94,8 +100,12 @@ def _piece(operand: Operand | None, images: slice, channels: slice) -> Array | N
     if operand.dense is not None:
         return widen(operand.dense[images, channels], operand.half)
     assert operand.sparse is not None
-    out = np.zeros((images.stop - images.start, channels.stop - channels.start, *operand.shape[2:]), operand.sparse.values.dtype)
-    kernels.densify(tuple(operand.sparse), images.start, images.stop, channels.start * out[0, 0].size, out.reshape(len(out), -1))
+    out = np.zeros(
+        (images.stop - images.start, channels.stop - channels.start, *operand.shape[2:]), operand.sparse.values.dtype
+    )
+    kernels.densify(
+        tuple(operand.sparse), images.start, images.stop, channels.start * out[0, 0].size, out.reshape(len(out), -1)
+    )
     return out
 
 
@@ -103,9 +113,16 @@ def _in_pieces(job: Job, out: Array | None) -> list[_Listed]:
     """Run the dense kernel on a few images, or a few channels of one, at a time. Without `out`, list the result."""
     n, c, height, width = job.shape
     planes = max(_PIECE_PLANES, _PIECE_PIXELS // math.prod(job.geometry.input) // _PIECE_PLANES * _PIECE_PLANES)
-    last = any(array is not None and is_channels_last(array) for array in (out, job.x and job.x.dense, job.grad and job.grad.dense))
+    last = any(
+        array is not None and is_channels_last(array)
+        for array in (out, job.x and job.x.dense, job.grad and job.grad.dense)
+    )
     together, some = max(1, planes // max(1, c)), max(1, c if last else min(c, planes))
-    pieces = [(slice(i, min(n, i + together)), slice(j, min(c, j + some))) for i in range(0, n, together) for j in range(0, c, some)]
+    pieces = [
+        (slice(i, min(n, i + together)), slice(j, min(c, j + some)))
+        for i in range(0, n, together)
+        for j in range(0, c, some)
+    ]
 
     def work(number: int) -> _Listed | None:
         images, channels = pieces[number]
@@ -119,7 +136,9 @@ def _in_pieces(job: Job, out: Array | None) -> list[_Listed]:
             narrow(result, job.model.half, out[images, channels])
             return None
         lengths, columns, values = _room(job, shape[0], result.size)
-        count = kernels.sparsify(result.reshape(shape[0], -1), channels.start * height * width, lengths, columns, values)
+        count = kernels.sparsify(
+            result.reshape(shape[0], -1), channels.start * height * width, lengths, columns, values
+        )
         return _Listed(images.start, lengths, columns[:count].copy(), values[:count].copy())
 
     return [piece for piece in parallel_map(work, len(pieces)) if piece]
@@ -143,7 +162,19 @@ def _along_entries(job: Job) -> list[_Listed]:
         most = min(int(grad.offsets[stop] - grad.offsets[start]) * spread, (stop - start) * job.shape[1] * pixels)
         lengths, columns, values = out = _room(job, stop - start, most)
         sums, marks = np.zeros(pixels, job.real), np.zeros(pixels // 64 + 1, np.uint64)
-        count = kernels.unpool(*source, geometry.shape, geometry.down, geometry.across, geometry.reach, job.relu, sums, marks, start, stop, out)
+        count = kernels.unpool(
+            *source,
+            geometry.shape,
+            geometry.down,
+            geometry.across,
+            geometry.reach,
+            job.relu,
+            sums,
+            marks,
+            start,
+            stop,
+            out,
+        )
         return _Listed(start, lengths, columns[:count], values[:count])
 
     return parallel_ranges(work, job.shape[0], 30 * len(grad.values) / max(1, job.shape[0]))
