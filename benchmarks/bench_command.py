@@ -30,7 +30,7 @@ def ours(source, output, memory):
 
 @benchmark
 def text_files():
-    for name, width in (("a.txt", 100), ("a.csv", 100), ("short.txt", 20)) if shutil.which("shuf") else ():
+    for name, width in (("a.txt", 100), ("a.csv", 100)) if shutil.which("shuf") else ():
         source, output = text_file(name, 500_000_000, width), scratch() / f"out-{name}"
         shuf = {"shuf": process(output, "shuf", source, "-o", output)}
 
@@ -59,7 +59,8 @@ def parquet_files():
         query = f"{settings}; COPY (FROM '{source}/*.parquet' ORDER BY random()) TO '{output}'"
         return process(output, sys.executable, "-c", f"import duckdb; duckdb.sql({query!r})")
 
-    code = f"import polars; polars.read_parquet('{source}').sample(fraction=1, shuffle=True).write_parquet('{output}', compression='snappy')"
+    code = f"import polars; polars.read_parquet('{source}').sample(fraction=1, shuffle=True)"
+    code += f".write_parquet('{output}', compression='snappy')"
     check = lambda path: np.array_equal(
         pq.read_table(path, columns=["id"])["id"], croupier.permutation(4 * 10**6, seed=0)
     )

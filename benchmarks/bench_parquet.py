@@ -54,7 +54,8 @@ def petastorm_seconds(folder, window, rows):
         from petastorm.pytorch import BatchedDataLoader
         started = time.perf_counter()
         with make_batch_reader("{folder.as_uri()}", workers_count=2) as reader:
-            for _ in itertools.islice(BatchedDataLoader(reader, {BATCH}, shuffling_queue_capacity={window}), {rows // BATCH}):
+            batches = BatchedDataLoader(reader, {BATCH}, shuffling_queue_capacity={window})
+            for _ in itertools.islice(batches, {rows // BATCH}):
                 pass
             print(time.perf_counter() - started)
     """
@@ -109,12 +110,13 @@ def parquet_peers():
 def parquet_memory():
     def peak(folder, memory):
         return peak_bytes(
-            f"for _ in croupier.Loader(croupier.scan_parquet({str(folder)!r}), {BATCH}, shuffle=True, memory={memory}): pass"
+            f"scan = croupier.scan_parquet({str(folder)!r})\n"
+            f"for _ in croupier.Loader(scan, {BATCH}, shuffle=True, memory={memory}): pass"
         )
 
     for name, varied, memory, options in (
         ("Four times the budget", False, 160 << 20, {}),
-        ("Forty times the budget", False, 160 << 20, {"rows": 40_000_000, "files": 80}),
+        ("Forty times the budget", False, 64 << 20, {"rows": 16_000_000, "files": 32, "group": 50_000}),
         ("With text and lists", True, 256 << 20, {}),
         ("In 1,000 files", False, 64 << 20, {"files": 1000}),
         ("In groups of 1e6 rows", False, 64 << 20, {"files": 4, "group": 10**6}),
@@ -177,7 +179,7 @@ def buffer():
             ids.append(buffer.retrieve()[1])
         return ids
 
-    for capacity, size in ((10**4, 256), (10**4, 1024), (10**5, 1024), (10**6, 1024)):
+    for capacity, size in ((10**4, 256), (10**4, 1024), (10**5, 1024), (10**6, 4096)):
         rows = max(200_000, capacity * 5 // 4)
         chunks = list(
             map(list, zip(torch.from_numpy(matrix(rows, 32)).split(2000), torch.arange(rows).split(2000), strict=True))

@@ -48,7 +48,8 @@ def after_step(batch):
         try:
             len(croupier.Loader([0], 1))
         except RuntimeError as error:
-            assert "all would get the same batches" in str(error) and len(croupier.Loader([0], 1, distributed=False)) == 1
+            assert "all would get the same batches" in str(error)
+            assert len(croupier.Loader([0], 1, distributed=False)) == 1
         else:
             raise AssertionError("A loader must be told about ranks.")
     with open(folder / f"{die_at}-{rank}.log", "a") as log:

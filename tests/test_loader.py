@@ -74,6 +74,12 @@ def test_items_are_collated():
     assert list(Loader((np.arange(3), ["a", "b", "c"]), 2, collate_fn=list)) == [[(0, "a"), (1, "b")], [(2, "c")]]
 
 
+def test_a_tensor_dataset_gives_what_dataloader_gives():
+    dataset = torch.utils.data.TensorDataset(torch.randn(9, 2), torch.arange(9))
+    for ours, theirs in zip(Loader(dataset, 4), torch.utils.data.DataLoader(dataset, 4), strict=True):
+        assert all(map(torch.equal, ours, theirs))
+
+
 def test_a_device_gives_tensors_where_torch_can_hold_the_values():
     data = {
         "x": np.arange(6, dtype=">u2"),

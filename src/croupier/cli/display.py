@@ -42,18 +42,21 @@ def report(facts: dict[str, Any]) -> str:
     table = [("Column", "Stored as", "Delivered as"), *(tuple(map(printable, c.values())) for c in facts["columns"])]
     widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
     windows = f"{facts['windows']:,} windows of about {facts['blocks_per_window']:,} blocks"
+    if facts["windows"] <= 1:
+        windows = "it fits, so each epoch is a full shuffle"
     lines = [
         f"{facts['rows']:,} rows in {facts['row_groups']:,} row groups of {facts['files']:,} files, "
         f"{size(facts['decoded_bytes'])} when decoded.",
         "",
         *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table),
         "",
-        f"With memory={size(facts['memory'])}: {windows if facts['windows'] > 1 else 'it fits, so each epoch is a full shuffle'}.",
+        f"With memory={size(facts['memory'])}: {windows}.",
     ]
     if mixed := facts.get("mixing"):
         lines += [
             f"The {mixed['classes']} classes of {mixed['label']!r} in a batch of {mixed['batch_size']} are "
-            f"{mixed['distance']:.3f} from the whole set's; after a full shuffle, {mixed['full_shuffle_distance']:.3f}.",
+            f"{mixed['distance']:.3f} from the whole set's; after a full shuffle, "
+            f"{mixed['full_shuffle_distance']:.3f}.",
             mixed["advice"],
         ]
     return "\n".join(lines)

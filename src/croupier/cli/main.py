@@ -87,7 +87,8 @@ def shuffle(
     place = "standard output" if output == "-" else f"{len(done.files)} files in {output}" if shards else output
     spilled = f", through {display.size(done.spilled_bytes)} of spill" * bool(done.spilled_bytes)
     display.say(
-        f"Shuffled {done.records:,} records into {place} with seed {chosen} in {time.perf_counter() - started:.1f} s{spilled}."
+        f"Shuffled {done.records:,} records into {place} with seed {chosen} "
+        f"in {time.perf_counter() - started:.1f} s{spilled}."
     )
 
 

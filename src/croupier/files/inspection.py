@@ -60,7 +60,8 @@ def mixing(scan: ParquetScan, feed: ParquetFeed, label: str, batch_size: int, se
     groups = [group._replace(sizes=(32 * group.rows,) * sized) for group in feed.row_groups]
     reader = BlockReader(scan.source, schema, groups, None, feed.memory)
     batch_size, totals, batches = min(batch_size, feed.length), Counter[str](), []
-    step, done, values = max(batch_size, feed.length // _SAMPLED_BATCHES), 0, {}
+    step, done = max(batch_size, feed.length // _SAMPLED_BATCHES), 0
+    values: dict[str, Any] = {}
     for number, blocks in enumerate(feed.rule.windows(seed)):
         column = reader.table(blocks).column(0)
         coded = pa.concat_arrays(column.cast(plain_type(column.type)).chunks).dictionary_encode("encode")

@@ -73,7 +73,7 @@ def _for_sorting(files: ParquetFiles, schema: Any, first: Group) -> Any:
     """Categories keep their dictionary, and so their order. A large one would be copied with every few rows."""
     for index, field in enumerate(schema):
         if pa.types.is_dictionary(field.type) and not field.type.ordered:
-            batch = next(GroupReader(OpenFile(files, first.file, False), first.index, pa.schema([field]), 1).read())
+            batch = next(GroupReader(OpenFile(files, first.file, False), first.number, pa.schema([field]), 1).read())
             if len(batch.column(0).dictionary) > _MOST_CATEGORIES:
                 schema = schema.set(index, field.with_type(field.type.value_type))
     return schema
@@ -88,7 +88,7 @@ def scan_parquet_inputs(files: ParquetFiles, memory: int) -> Scanned:
     codec, pieces, start, size = "snappy", [], 0, 0
     if groups:
         codec = _CODECS.get(
-            files.footer(files.parts[groups[0].file]).row_group(groups[0].index).column(0).compression, codec
+            files.footer(files.parts[groups[0].file]).row_group(groups[0].number).column(0).compression, codec
         )
         working = _for_sorting(files, schema, groups[0])
     for stop, group in enumerate(groups, 1):

@@ -96,7 +96,7 @@ def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
 
 
 def scatter(tables: Iterable[Placed], lengths: Sequence[int], memory: int, path: Path) -> Array:
-    """Write a spill file, whole or not at all. Return, for each run, where each bucket's segment starts and the last ends."""
+    """Write a spill file, whole or not at all. Return, for each run, the bytes that bound the buckets' segments."""
     buckets, index, recycler = Parts(lengths), [], Recycler(memory // 8)
     draft = path.with_name(uuid.uuid4().hex)
     with pa.OSFile(str(draft), "wb") as file:

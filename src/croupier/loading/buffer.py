@@ -135,7 +135,7 @@ class ShuffleBuffer:
         self._seed, self._key = seed, derive_key(b"buffer", 0, seed)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {"min_after_retrieve": self.min_after_retrieve, "shuffle": self._shuffle}
+        options: dict[str, Any] = {"min_after_retrieve": self.min_after_retrieve, "shuffle": self._shuffle}
         return partial(ShuffleBuffer, **options), (self.capacity, self.batch_size), self.state_dict()
 
     __setstate__ = load_state_dict

@@ -101,7 +101,7 @@ class IndexedFeed(Feed):
         while step < deal.batches:
             hand = deal.hand(step, pace(rows))
             yield Group(hand, rows, spans(order, hand))
-            step += hand.count
+            step += hand.batches
 
 
 def spans(order: Order, hand: Hand) -> Callable[[int, int], Span]:

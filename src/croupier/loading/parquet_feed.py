@@ -39,14 +39,14 @@ class ParquetFeed(Feed):
             )
         self.rule = WindowRule(rows, sizes, len(scan.schema), memory)
         self.slab_limit = memory // 64
-        files = [
+        files: list[tuple[Any, ...]] = [
             (scan.source.relative(part), part.size, part.group_rows)
             for part in scan.source.parts
             if any(part.group_rows)
         ]
         passed = [group.passed for group in self.row_groups]
         self._order = {
-            "files": fingerprint(*itertools.chain(*files)),
+            "files": fingerprint(*(fact for file in files for fact in file)),
             "columns": fingerprint(*itertools.chain(*scan.selection.columns.items())),
             "filter": fingerprint(*passed) if self.length < sum(sum(rows) for *_, rows in files) else None,
             "length": self.length,

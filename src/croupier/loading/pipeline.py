@@ -113,7 +113,7 @@ class Pipeline:
     def _prepare(self, group: Group, seed: Parts) -> Prepared:
         if self._collate_fn or self._transform or not group.rows.bulk:
             return self._finish(group, seed, Prepared(self._gather(group)), 0.0)
-        indices = group.indices(0, group.hand.count)
+        indices = group.indices(0, group.hand.batches)
         memory = FRESH if len(indices) * group.rows.row_bytes < _REUSED_BYTES else self._memory
         if self._mover:
             return Prepared(self._mover.slab(group.rows, indices, memory, partial(_cut, group)))
@@ -121,11 +121,11 @@ class Pipeline:
 
     def _gather(self, group: Group) -> Iterator[Any]:
         rows, size = group.rows, group.hand.size
-        indices = group.indices(0, group.hand.count)
+        indices = group.indices(0, group.hand.batches)
         if rows.bulk and not self._collate_fn:
             yield from _cut(group, rows.take(indices, self._memory))
             return
-        for part in (indices,) if group.hand.count == 1 else index_array(indices).reshape(-1, size):
+        for part in (indices,) if group.hand.batches == 1 else index_array(indices).reshape(-1, size):
             yield self._collate_fn(rows.items(part)) if self._collate_fn else rows.batch(part, self._memory)
 
     def _finish(self, group: Group, seed: Parts, gathered: Prepared, seconds: float) -> Prepared:
@@ -137,7 +137,7 @@ class Pipeline:
         elif self._transform:
             batches = (self._transform(batch) for batch in batches)
         done = _collect(map(self._mover.send, batches) if self._mover else batches)
-        self._batch_seconds = max(1e-7, (seconds + time.perf_counter() - started) / group.hand.count)
+        self._batch_seconds = max(1e-7, (seconds + time.perf_counter() - started) / group.hand.batches)
         ready = map(operator.call, done.batches) if self._mover else done.batches
         return Prepared(ready, done.error or gathered.error)
 
@@ -147,7 +147,7 @@ def _given(prepared: Prepared) -> Prepared:
 
 
 def _cut(group: Group, slab: Any) -> Iterable[Any]:
-    return (slab,) if group.hand.count == 1 else rows_of(slab).cut(group.hand.size)
+    return (slab,) if group.hand.batches == 1 else rows_of(slab).cut(group.hand.size)
 
 
 def _collect(batches: Iterable[Any]) -> Prepared:

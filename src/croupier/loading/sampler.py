@@ -73,7 +73,7 @@ class BatchSampler:
         return self._next[0]
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
-        """Make the next pass epoch `epoch`, without its first `step` batches. Later passes are the later epochs, whole."""
+        """Make the next pass epoch `epoch`, without its first `step` batches. Later passes are whole epochs."""
         step = whole("step", step)
         if step:
             whole("step", step, 0, Deal(self._n, (), self._loader._table()).steps)

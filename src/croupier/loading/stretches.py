@@ -31,7 +31,7 @@ def regroup(stretches: Iterable[Stretch], deal: Any, pace: Pace) -> Iterator[Gro
             if not pieces and size <= stop - start:
                 hand = Hand(start, size, size, min(count, (stop - start) // size))
                 yield Group(hand._replace(start=start + shift), rows, spans(order, hand))
-                step, start = step + hand.count, start + hand.count * size
+                step, start = step + hand.batches, start + hand.batches * size
                 continue
             first = first if pieces else start + shift
             taken = min(size - carried, stop - start)

@@ -115,8 +115,8 @@ def _widened(values: Array, column: Column, name: str) -> Array:
         suspects = np.abs(wide) >= 2**53
         if values[suspects].tolist() != wide[suspects].tolist():
             raise ValueError(
-                f"columns[{column.name!r}] stacks {name!r} as {column.dtype}, which cannot hold all its values exactly. "
-                "Give that column an entry of its own."
+                f"columns[{column.name!r}] stacks {name!r} as {column.dtype}, which cannot hold all its values "
+                "exactly. Give that column an entry of its own."
             )
     return wide
 

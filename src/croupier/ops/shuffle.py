@@ -11,6 +11,7 @@ from croupier.order.indices import checked_indices, checked_on_device
 from croupier.order.permutation import MAX_LENGTH, Permutation, expanded
 from croupier.order.seeds import Seed, seed_parts
 from croupier.order.span import Indices, Span, index_array
+from croupier.rows.arrays import is_small_take
 from croupier.rows.base import rows_of
 from croupier.runtime.arguments import whole
 from croupier.runtime.optional import is_tensor, require
@@ -64,6 +65,8 @@ def take(data: Any, indices: Any, *, out: Any = None) -> Any:
     `indices` is a sequence of integers, a slice or a `Permutation`; negative ones count from the end. With `out`,
     the rows are written there and `out` is returned.
     """
+    if type(data) is type(indices) is np.ndarray and out is None and is_small_take(data, indices):
+        return data.take(indices, 0)
     rows = rows_of(data)
     if rows.on_gpu and out is None and is_tensor(data) and _is_index_tensor(indices, data):
         return rows.take(checked_on_device(indices, rows.length))

@@ -14,7 +14,7 @@ from croupier.rows.arrays import ArrayRows
 from croupier.runtime.memory import Array
 from croupier.runtime.optional import is_tensor
 
-_FEW, _FEW_TRACED = 1024, 400
+_FEW, _FEW_TRACED = 4096, 400
 _MANY_STRINGS = 4096
 
 
@@ -34,6 +34,7 @@ def unique(
     counts, as asked. `sorted=False` gives the values in their order of first appearance.
     """
     wanted = Wanted(bool(return_index), bool(return_inverse), bool(return_counts))
+    found: tuple[Any, ...]
     if type(x) is np.ndarray or not is_tensor(x):
         x = x if isinstance(x, np.ma.MaskedArray) else np.asarray(x)
         found = _unique(x, coding_of(x.dtype) if type(x) is np.ndarray else None, wanted, axis, equal_nan, sorted)
@@ -45,7 +46,7 @@ def unique(
 
 
 def _as_code_units(x: Array, traced: bool) -> bool:
-    """Whether these are strings that are quicker to compare as rows. NumPy hashes long ones well, if it need not trace them."""
+    """Whether these are strings that are quicker to compare as rows. NumPy hashes long ones well."""
     plain = type(x) is np.ndarray and x.dtype.kind in "SU" and x.dtype.isnative
     return plain and x.size >= _MANY_STRINGS and x.itemsize > 0 and (traced or x.itemsize <= 128)
 
@@ -59,6 +60,9 @@ def _of_few(x: Array, wanted: Wanted) -> Found | None:
     new = np.empty(len(values), bool)
     new[0] = True
     np.not_equal(values[1:], values[:-1], out=new[1:])
+    if wanted == (False, False, True):
+        starts = new.nonzero()[0]
+        return Found(values[starts], counts=np.concatenate((starts[1:], (len(x),))) - starts)
     values = values[new]
     return completed(Found(values, None, values.searchsorted(x)), wanted) if True in wanted else Found(values)
 
@@ -94,7 +98,7 @@ def _unique(
             found = _of_rows(np.ascontiguousarray(np.moveaxis(x, axis, 0)), coding, wanted, in_order)
             return found._replace(values=np.moveaxis(found.values, 0, axis))
     flat = x.ravel()
-    few = in_order and coding is not BFLOAT16 and len(flat) <= (_FEW_TRACED if True in wanted else _FEW)
+    few = in_order and coding is not BFLOAT16 and len(flat) <= (_FEW_TRACED if wanted.first or wanted.inverse else _FEW)
     if coding is not None and len(flat):
         found = (few and _of_few(flat, wanted)) or _of_elements(flat, coding, wanted, equal_nan, in_order)
     elif _as_code_units(x, True in wanted or not in_order):
@@ -119,7 +123,7 @@ def _of_elements(x: Array, coding: Coding, wanted: Wanted, equal_nan: bool, in_o
     if apart:  # Each NaN is a value of its own.
         places, last = np.flatnonzero(keys == coding.missing), len(values) - 1
         values = np.concatenate([values[:last], bits[places]])
-        index = None if found.index is None else np.r_[found.index[:last], places]
+        index = None if found.first is None else np.r_[found.first[:last], places]
         counts = None if found.counts is None else np.r_[found.counts[:last], np.ones_like(places)]
         if inverse is not None:
             inverse[places] += np.arange(len(places))
@@ -130,7 +134,7 @@ def _of_elements(x: Array, coding: Coding, wanted: Wanted, equal_nan: bool, in_o
         found = Found(values := ArrayRows(bits).take(index), index, inverse)
     if values is not found.values or bits is not x:
         found = found._replace(values=values.view(x.dtype))
-    return completed(found, wanted) if wanted.index or wanted.counts else found
+    return completed(found, wanted) if wanted.first or wanted.counts else found
 
 
 def _of_rows(x: Array, coding: Coding, wanted: Wanted, in_order: bool) -> Found:
@@ -140,14 +144,14 @@ def _of_rows(x: Array, coding: Coding, wanted: Wanted, in_order: bool) -> Found:
         # As in NumPy, a row that holds a NaN equals no other.
         inverse, groups = rank_rows(np.stack([inverse, np.arange(len(x)) * lone], axis=1), 0)
     index = None if in_order else appearance_order(inverse, groups)
-    found = completed(Found(np.empty((groups, 0)), index, inverse), wanted._replace(index=True))
-    return found._replace(values=ArrayRows(x).take(found.index))
+    found = completed(Found(np.empty((groups, 0)), index, inverse), wanted._replace(first=True))
+    return found._replace(values=ArrayRows(x).take(found.first))
 
 
 def _with_numpy(x: Array, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> Found:
     if not in_order:
-        wanted = wanted._replace(index=True)
-    result = np.unique(x, *wanted, axis=axis, equal_nan=equal_nan)
+        wanted = wanted._replace(first=True)
+    result = np.unique(x, *wanted, axis=axis, equal_nan=equal_nan)  # type: ignore[call-overload]
     outputs = iter(result if True in wanted else (result,))
     values = next(outputs)
     index, inverse, counts = (next(outputs).reshape(-1) if asked else None for asked in wanted)

@@ -17,12 +17,12 @@ class Table(NamedTuple):
 
 
 class Hand(NamedTuple):
-    """Consecutive batches of one rank: `count` of `size` positions each, `stride` apart from `start` on."""
+    """Consecutive batches of one rank: `batches` of `size` positions each, `stride` apart from `start` on."""
 
     start: int
     size: int
     stride: int
-    count: int
+    batches: int
 
 
 def rows_dealt(history: History) -> int:

@@ -120,6 +120,12 @@ class ArrayRows(Rows):
         return same_memory(self.data, out)
 
 
+def is_small_take(data: Array, indices: Array) -> bool:
+    """Whether `data.take(indices, 0)` is the quickest way. It checks these indices as we would."""
+    few = indices.ndim == 1 and indices.dtype.kind == "i" and 0 < len(indices) <= _FEW_ROWS and data.ndim > 0
+    return few and 0 < data.nbytes * len(indices) <= _FEW_BYTES * len(data) and _is_packed(data)
+
+
 def _is_packed(array: Array) -> bool:
     """NumPy's `take` copies any other array whole before it starts."""
     flags = array.flags

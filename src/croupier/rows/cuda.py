@@ -77,7 +77,8 @@ class CudaTensorRows(TensorRows):
 
     def __init__(self, data: torch.Tensor) -> None:
         super().__init__(data)
-        self._axes = sorted(range(1, data.ndim), key=lambda axis: -data.stride(axis))  # As for channels-last images.
+        strides = data.stride()
+        self._axes = sorted(range(1, data.ndim), key=lambda axis: -strides[axis])  # As for channels-last images.
         self._matrix = _as_matrix(data.permute(0, *self._axes)) if has_triton() else None
 
     def take(self, indices: Indices | torch.Tensor, memory: Memory = FRESH) -> Any:

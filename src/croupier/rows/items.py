@@ -1,6 +1,8 @@
 """Lists, and users' own objects: those that give one item at a time, and those that gather for themselves."""
 
+import sys
 from collections.abc import Iterable
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -36,7 +38,13 @@ class ItemRows(Rows):
     items = take
 
     def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        if type(self.data) is getattr(sys.modules.get("torch.utils.data"), "TensorDataset", None):
+            return self._tensors.take(indices, memory)  # The same as stacking its items.
         return collate(self.take(indices))
+
+    @cached_property
+    def _tensors(self) -> Rows:
+        return rows_of(tuple(self.data.tensors))
 
     def each(self) -> Iterable[Any]:
         return self.data if type(self.data) is list else super().each()

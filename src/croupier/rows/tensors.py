@@ -77,7 +77,8 @@ class TensorRows(Rows):
         )
 
     def form(self) -> str:
-        return f"{self.data.dtype} {self.data.layout} tensor on {self.data.device} with rows of shape {tuple(self.data.shape[1:])}"
+        data = self.data
+        return f"{data.dtype} {data.layout} tensor on {data.device} with rows of shape {tuple(data.shape[1:])}"
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
         data = self.data

@@ -42,7 +42,7 @@ class BlockReader:
 
     def _bundles(self, group: Group) -> list[tuple[Any, int, int]]:
         """A group's columns in bundles that are read together: each one's schema, batch rows and bytes held."""
-        stored = self._files.parts[group.file].group_rows[group.index]
+        stored = self._files.parts[group.file].group_rows[group.number]
         key = stored, group.rows, group.sizes
         if key in self._plans:
             return self._plans[key]
@@ -121,10 +121,10 @@ class BlockReader:
             key = block.group, index
             reader = self._open.pop(key, None)
             if reader is None:
-                if mask is None and self._where and group.rows < part.group_rows[group.index]:
-                    mask = self._where.mask(shared, group.index)
+                if mask is None and self._where and group.rows < part.group_rows[group.number]:
+                    mask = self._where.mask(shared, group.number)
                 file = OpenFile(self._files, group.file, False) if key in kept else shared
-                reader = GroupReader(file, group.index, schema, batch_rows, mask)
+                reader = GroupReader(file, group.number, schema, batch_rows, mask)
             offset = 0
             for batch in reader.read(block.start, block.stop):
                 if self.cancelled:

@@ -62,7 +62,7 @@ class Selection:
         """Entries may name a column of the files, or one of the batch."""
         if not isinstance(given, Mapping):
             raise TypeError(f"{argument} must be a dict by column, but got {given!r:.80}.")
-        found = {}
+        found: dict[str, Any] = {}
         for key, value in given.items():
             if key not in self.names and key not in self.columns:
                 raise ValueError(f"{argument} names {key!r}, which is not among the chosen columns. Correct the name.")
@@ -89,7 +89,9 @@ class Selection:
                 f"fill_null is {fill!r} for column {name!r}, whose type, {field.type}, cannot hold that exactly. "
                 "Give a dict with a value for each column that needs one."
             )
-        return Source(name, *((None, None) if numbers is None else (numbers.dtype, shape or numbers.shape)), fill)
+        if numbers is None:
+            return Source(name, None, None, fill)
+        return Source(name, numbers.dtype, shape or numbers.shape, fill)
 
     def null_checks(self, schema: Any, tensors: bool) -> frozenset[str]:
         """The columns whose nulls, if there are any, decide what they become."""

@@ -2,7 +2,6 @@
 
 import difflib
 import itertools
-import os
 import posixpath
 import time
 from collections.abc import Callable, Sequence
@@ -159,7 +158,8 @@ def open_files(paths: listing.Paths, filesystem: Any = None, *, sort: bool = Tru
         for first, second in itertools.pairwise(files):
             if first == second:
                 raise ValueError(f"{first.path!r} is named twice, so its rows would be dealt twice. Name it once.")
-    root = "/".join(os.path.commonprefix([root.split("/") for root in roots]))
+    levels = zip(*(root.split("/") for root in roots), strict=False)
+    root = "/".join(names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
     while "=" in posixpath.basename(root)[1:]:  # Partition folders count even when the paths given start inside one.
         root = posixpath.dirname(root)
     return ParquetFiles(system, files, root)

@@ -30,7 +30,7 @@ class Group(NamedTuple):
     """A row group that has rows to deal."""
 
     file: int
-    index: int
+    number: int
     rows: int
     """Those that pass the filter."""
     sizes: tuple[int, ...]

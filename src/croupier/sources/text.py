@@ -28,7 +28,7 @@ class TextReader:
     def __init__(
         self, stream: Any, name: str, dialect: Dialect, limit: int, pending: bytes = b"", line_end: bytes = b""
     ) -> None:
-        """`limit` is the most bytes in a record. `line_end` is for a last line with none; by default, the first line's."""
+        """`limit` is the most bytes in a record. A last line with no end gets `line_end`, or else the first's."""
         self._stream, self._name, self._dialect, self._limit = stream, name, dialect, limit
         self._pending: Array = np.frombuffer(pending, _BYTE)
         self.line_end, self._line = line_end, 1

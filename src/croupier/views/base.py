@@ -32,7 +32,7 @@ class View(Rows):
         )
 
     @property
-    def data(self) -> Any:  # type: ignore[override]
+    def data(self) -> Any:
         return self
 
     def __len__(self) -> int:

@@ -38,7 +38,7 @@ def pad_sequences(
     used, shape = places < lengths[:, None], (len(lengths), width, *values.shape[1:])
     tensors = is_tensor(values)
     try:
-        padded = values.new_full(shape, value) if tensors else np.full(shape, np.array(value, values.dtype))
+        padded: Any = values.new_full(shape, value) if tensors else np.full(shape, np.array(value, values.dtype))
         inexact = values.is_floating_point() if tensors else values.dtype.kind in "fc"
         fits = inexact or 0 in shape or bool(padded.reshape(-1)[0].item() == value)
     except (ValueError, OverflowError, RuntimeError):

@@ -49,7 +49,7 @@ def _without_replacement(weights: Array, n: int, seed: Parts) -> Array:
 
 
 def _rebalanced(data: Any, labels: Any, seed: Seed | None, name: str, sizes: Callable[[Array], Array]) -> Subset:
-    """`sizes` says from the classes' counts how many rows each gives: all of its own as often as fits, and the rest at random."""
+    """`sizes` says from the classes' counts how many rows each gives: whole rounds, and the rest at random."""
     rows, key = rows_of(data), seed_parts(seed)
     classes = classes_of(rows, labels, "labels")
     chosen = [np.empty(0, np.int64)]

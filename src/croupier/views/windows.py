@@ -46,7 +46,9 @@ class Windows(Computed):
         return rows_of(self.take(Span(IN_ORDER, 0, 1))).form()
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
-        return (super() if self._sliding is None else self._sliding).check_out(out, count, name)
+        if self._sliding is None:
+            return super().check_out(out, count, name)
+        return self._sliding.check_out(out, count, name)
 
     def fill(self, indices: Indices, out: Any) -> None:
         if self._sliding is None:

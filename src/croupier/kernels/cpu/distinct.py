@@ -146,7 +146,8 @@ def _slot(value: int, shift: int) -> int:
 def hash_ids(x: Array, shift: int, slots: Array, found: Array, ids: Array) -> int:
     """Number distinct elements as they appear, and list them in `found`, from its second entry on.
 
-    `slots` starts as zeros. The result is their count, or -1 once `found` is full or a search is long, so no input is quadratic.
+    `slots` starts as zeros. The result is their count, or -1 once `found` is full or a search is long, so no
+    input is quadratic.
     """
     count, mask = 0, u64(len(slots) - 1)
     found[0] = 0

@@ -1,6 +1,6 @@
 """What a method finds, and the outputs that follow from it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ NONE = np.empty(0, np.int64)
 
 
 class Wanted(NamedTuple):
-    index: bool = False
+    first: bool = False
     inverse: bool = False
     counts: bool = False
 
@@ -24,14 +24,15 @@ class Found(NamedTuple):
     """Distinct values. Where an output is wanted but missing, `inverse` is there to derive it from."""
 
     values: Array
-    index: Array | None = None
-    inverse: Array | None = None
-    counts: Array | None = None
+    first: Any = None
+    """Where each value first occurs."""
+    inverse: Any = None
+    counts: Any = None
 
 
 def completed(found: Found, wanted: Wanted) -> Found:
     values, index, inverse, counts = found
-    if wanted.index and index is None:
+    if wanted.first and index is None:
         index = np.empty(len(values), np.int64)
         kernels.first_places(inverse, index)
     if wanted.counts and counts is None:

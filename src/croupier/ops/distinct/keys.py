@@ -28,7 +28,7 @@ class Coding(NamedTuple):
         keys = np.empty(bits.shape, self.integers)
         flat, to = bits.reshape(-1), keys.reshape(-1)
         parallel_ranges(
-            lambda a, b: kernels.float_keys(flat[a:b], self.missing, self.infinity, to[a:b]), len(flat), 0.5
+            lambda a, b: kernels.float_keys(flat[a:b], self.missing or 0, self.infinity, to[a:b]), len(flat), 0.5
         )
         return keys
 
@@ -37,7 +37,7 @@ class Coding(NamedTuple):
         if self.infinity:
             places = (min(int(values.searchsorted(self.integers.type(0))), len(values) - 1), -1)
             shared = {at: kernels.find(keys, int(values[at])) for at in places if values[at] in (0, self.missing)}
-            kernels.key_floats(values, self.missing)
+            kernels.key_floats(values, self.missing or 0)
             for at, first in shared.items():
                 values[at] = bits[first]
         return values

@@ -26,7 +26,7 @@ def distinct(x: Array, bias: int, wanted: Wanted) -> Found:
         least, most, ordered = min(least, low), max(most, high), ordered and rising
     if ordered:
         return of_ordered(x, wanted)
-    traced = wanted.index or wanted.inverse
+    traced = wanted.first or wanted.inverse
     if most - least < _DENSE_RANGE * n + 4096:
         return _by_bitmap(x, (bias - least + 2**63) % 2**64 - 2**63, most - least, traced or wanted.counts)
     if n >= _LEAST_SAMPLED and (found := _by_hashing(x, bias, traced or wanted.counts)):
@@ -42,7 +42,7 @@ def of_ordered(x: Array, wanted: Wanted) -> Found:
     changes = parallel_map(lambda s: kernels.count_changes(x[slice(*shares[s])]), len(shares))
     groups = list(itertools.accumulate(changes, initial=1))
     values = np.empty(groups[-1], x.dtype)
-    starts = np.empty(groups[-1] + 1, np.int64) if wanted.index or wanted.counts else NONE
+    starts = np.empty(groups[-1] + 1, np.int64) if wanted.first or wanted.counts else NONE
     inverse = np.empty(n, np.int64) if wanted.inverse else None
     values[0] = x[0]
 

@@ -55,7 +55,7 @@ def unique_on_device(x: torch.Tensor, wanted: Wanted, axis: int | None, equal_na
         and x.dtype.is_signed
         and coding.missing is None
         and in_order
-        and not (wanted.index or wanted.counts)
+        and not (wanted.first or wanted.counts)
     ):
         values, inverse = _ranked(keys, wanted.inverse)
         return values, None, None if inverse is None else inverse.view(x.shape), None

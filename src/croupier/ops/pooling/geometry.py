@@ -42,7 +42,7 @@ class Window(NamedTuple):
         if found[0] < 1 or found[1] < 1 or height < 1 or width < 1:
             raise ValueError(
                 f"A window of {self.size} with padding {self.padding} and dilation {self.dilation} does not fit an "
-                f"image of {(height, width)}: the output would be {tuple(found)}. Use a smaller window, or more padding."
+                f"image of {(height, width)}: the output would be {tuple(found)}. Use a smaller window."
             )
         return found[0], found[1]
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import sys
-from collections.abc import Sized
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,10 @@ class Sparse(NamedTuple):
     columns: Array
     values: Array
 
+    def plain(self) -> tuple[Array, Array, Array]:
+        """For kernels, which are compiled for plain tuples."""
+        return self.offsets, self.columns, self.values
+
 
 class Operand:
     """A batch of images. `dense` is (N, C, H, W), with halves as uint16; or else `sparse` has a row for each image."""
@@ -33,6 +37,7 @@ class Operand:
     def __init__(self, data: Any, name: str, image_shape: tuple[int, ...] | None) -> None:
         self.tensor = type(data) is not np.ndarray and is_tensor(data)
         self._scipy = not self.tensor and is_instance(data, "scipy.sparse", "sparray", "spmatrix")
+        self.given: Any
         self.given = data = data if self.tensor or self._scipy else np.asarray(data)
         self.dtype = _name(data.dtype)
         if self.dtype not in _HALVES:
@@ -94,7 +99,7 @@ class Operand:
         if self.half:
             raise TypeError("SciPy's sparse matrices cannot hold float16. Convert to float32, or pass sparse=False.")
         kind = type(self.given) if self._scipy else require("scipy.sparse", "sparse", "A sparse result").csr_array
-        matrix = kind((values, columns, offsets.astype(columns.dtype) if len(columns) < 2**31 else offsets), shape)
+        matrix: Any = kind((values, columns, offsets.astype(columns.dtype) if len(columns) < 2**31 else offsets), shape)
         matrix.has_canonical_format = True
         return matrix
 
@@ -107,7 +112,7 @@ def _name(kind: Any) -> str:
 def checked_image_shape(image_shape: Any) -> tuple[int, ...] | None:
     if image_shape is None:
         return None
-    if not isinstance(image_shape, Sized) or len(image_shape) != 3:
+    if not isinstance(image_shape, Collection) or len(image_shape) != 3:
         raise ValueError(f"image_shape must be (channels, height, width), but got {image_shape!r}.")
     return tuple(whole("image_shape", size, 1) for size in image_shape)
 

@@ -41,6 +41,10 @@ class Job(NamedTuple):
         return np.float64 if self.model.dtype == "float64" else np.float32
 
 
+def _dense(operand: Operand | None) -> Array | None:
+    return None if operand is None else operand.dense
+
+
 def run(job: Job, sparse: bool) -> Any:
     model, shape = job.model, job.shape
     if sparse:
@@ -57,7 +61,7 @@ def run(job: Job, sparse: bool) -> Any:
     elif model.half or any(operand and operand.sparse for operand in (job.x, job.grad)):
         _in_pieces(job, out)
     else:
-        dense.pool(job.x and job.x.dense, job.grad and job.grad.dense, out, *job[2:])
+        dense.pool(_dense(job.x), _dense(job.grad), out, *job[2:])
     return model.as_dense(out.reshape(shape))
 
 
@@ -104,7 +108,7 @@ def _piece(operand: Operand | None, images: slice, channels: slice) -> Array | N
         (images.stop - images.start, channels.stop - channels.start, *operand.shape[2:]), operand.sparse.values.dtype
     )
     kernels.densify(
-        tuple(operand.sparse), images.start, images.stop, channels.start * out[0, 0].size, out.reshape(len(out), -1)
+        operand.sparse.plain(), images.start, images.stop, channels.start * out[0, 0].size, out.reshape(len(out), -1)
     )
     return out
 
@@ -113,10 +117,7 @@ def _in_pieces(job: Job, out: Array | None) -> list[_Listed]:
     """Run the dense kernel on a few images, or a few channels of one, at a time. Without `out`, list the result."""
     n, c, height, width = job.shape
     planes = max(_PIECE_PLANES, _PIECE_PIXELS // math.prod(job.geometry.input) // _PIECE_PLANES * _PIECE_PLANES)
-    last = any(
-        array is not None and is_channels_last(array)
-        for array in (out, job.x and job.x.dense, job.grad and job.grad.dense)
-    )
+    last = any(array is not None and is_channels_last(array) for array in (out, _dense(job.x), _dense(job.grad)))
     together, some = max(1, planes // max(1, c)), max(1, c if last else min(c, planes))
     pieces = [
         (slice(i, min(n, i + together)), slice(j, min(c, j + some)))
@@ -152,17 +153,18 @@ def _along_entries(job: Job) -> list[_Listed]:
     spread = 1 if job.maximum else math.prod(geometry.window.size)
 
     def work(start: int, stop: int) -> _Listed:
+        source: tuple[Any, ...]
         if x is not None and x.dense is not None:
             image, channel, _, pixel = (stride // x.dense.itemsize for stride in x.dense.strides)
             strides = image, channel, pixel if x.dense.shape[3] > 1 else x.dense.strides[2] // x.dense.itemsize
-            source = kernels.DENSE_MAXIMUM, tuple(grad), x.dense.ravel("K"), strides, x.half, *grad
+            source = kernels.DENSE_MAXIMUM, grad.plain(), x.dense.ravel("K"), strides, x.half, *grad
         else:
-            mode, entries = (kernels.AVERAGE, grad) if x is None else (kernels.SPARSE_MAXIMUM, x.sparse)
-            source = mode, tuple(grad), np.zeros(pixels, job.real), (0, 0, 1), 0, *entries
+            mode, entries = (kernels.AVERAGE, grad) if x is None else (kernels.SPARSE_MAXIMUM, x.sparse or grad)
+            source = mode, grad.plain(), np.zeros(pixels, job.real), (0, 0, 1), 0, *entries
         most = min(int(grad.offsets[stop] - grad.offsets[start]) * spread, (stop - start) * job.shape[1] * pixels)
         lengths, columns, values = out = _room(job, stop - start, most)
         sums, marks = np.zeros(pixels, job.real), np.zeros(pixels // 64 + 1, np.uint64)
-        count = kernels.unpool(
+        count = kernels.unpool(  # type: ignore[call-arg]
             *source,
             geometry.shape,
             geometry.down,
