@@ -2,16 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu test-oldest bench
+.PHONY: demo lint test test-gpu test-oldest bench
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
 
-test: .venv/test.installed
+lint: .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+
+test: lint
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-gpu: .venv/test.installed

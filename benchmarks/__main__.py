@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import pkgutil
-import re
 from pathlib import Path
 
 from benchmarks.harness import BENCHMARKS, table
@@ -30,8 +29,8 @@ def main() -> None:
             print(line, flush=True)
             lines.append(line)
         if arguments.write and lines:
-            before, _, after = re.split(f"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", PAGE.read_text("utf-8"))
-            PAGE.write_text(before + "\n".join(lines) + "\n" + after, "utf-8")
+            before, marker, rest = PAGE.read_text("utf-8").partition(f"<!-- {name} -->\n")
+            PAGE.write_text(before + marker + "\n".join(lines) + "\n" + rest[rest.index("<!-- end -->") :], "utf-8")
 
 
 if __name__ == "__main__":

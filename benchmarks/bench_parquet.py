@@ -99,10 +99,12 @@ def parquet():
 @benchmark
 def parquet_peers():
     folder, window = parquet_set(), 500_000
-    yield race("The first set", folder, {"Hugging Face streaming": lambda: streaming(folder, window, 4 * 10**6)}, 10)
+    yield race(
+        "Beside Hugging Face", folder, {"Hugging Face streaming": lambda: streaming(folder, window, 4 * 10**6)}, 10
+    )
     if PETASTORM.exists():
         yield race(
-            "The first set", folder, {"petastorm": Timed(lambda: petastorm_seconds(folder, window, 4 * 10**6))}, 10
+            "Beside petastorm", folder, {"petastorm": Timed(lambda: petastorm_seconds(folder, window, 4 * 10**6))}, 10
         )
 
 

@@ -10,9 +10,9 @@ from typing import Any
 BENCHMARKS: dict[str, Callable[[], Iterable[Any]]] = {}
 
 TURN_SECONDS = 0.03  # A short call is repeated until a turn lasts this long.
-CASE_SECONDS = 2.0  # Turns go on for about this long...
+CASE_SECONDS = 1.5  # Turns go on for about this long...
 LEAST_TURNS, MOST_TURNS = 3, 15  # ...within these bounds.
-ONCE_SECONDS = 8.0
+ONCE_SECONDS = 5.0
 REST_SECONDS = 0.02  # OpenMP threads spin after their work, which would slow whoever is next.
 
 

@@ -97,6 +97,26 @@ def test_a_blocked_transform_does_not_keep_the_process_alive(ending):
         assert process.wait(60) == (0 if ending == "pass" else -signal.SIGINT)
 
 
+@needs_posix
+def test_ctrl_c_does_not_leave_a_shuffle_half_done():
+    run_python("""
+        import os, signal, time, numpy as np, croupier
+        from croupier.kernels.cpu import cycles
+        x, y, walk = np.arange(10**6), np.arange(10**6), cycles.walk_the_rest
+        def interrupted(*arguments):
+            cycles.walk_the_rest = walk
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.1)
+            walk(*arguments)
+        cycles.walk_the_rest = interrupted
+        try:
+            croupier.shuffle((x, y), seed=0, out=(x, y))
+            raise SystemExit("The interrupt was lost.")
+        except KeyboardInterrupt:
+            assert np.array_equal(x, y) and np.array_equal(x, croupier.permutation(10**6, seed=0))
+    """)
+
+
 FIRST_BATCH = """
     import numpy as np, croupier
     from croupier.kernels.cpu.gather import gather

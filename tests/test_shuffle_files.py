@@ -60,7 +60,9 @@ def test_the_order_is_the_permutation_whatever_the_plan(tmp_path, memory, shards
 def test_csv_as_people_save_it(tmp_path, name, sep, end, bom, memory):
     fields = [b'"a\nb"', b'"say ""hi"""', b'5" pipe', b"caf\xe9", b"007", b"1e3", b"", b'"x' + sep + b'\r\n\r\ny"']
     header, records = sep.join([b'"id"', b"v"]) + end, [b"%d" % i + sep + fields[i % 8] + end for i in range(201)]
-    data = bom + end + header + b"".join(records[:50]) + end * 3 + b"".join(records[50:]).removesuffix(end)
+    data = (
+        bom + end + header + b"".join(records[:50]) + (end + b"  " + end) * 2 + b"".join(records[50:]).removesuffix(end)
+    )
     assert run(tmp_path, name, data, memory=memory) == bom + header + shuffled(records)
     assert run(tmp_path, name, data, memory=memory, header=False) == bom + shuffled([header, *records])
 

@@ -11,7 +11,7 @@ from croupier.sources.text import TextReader
 
 
 def split(data, size, separator=",", limit=10**6):
-    reader = TextReader(io.BytesIO(data), "f", Dialect("csv", b"", 10, ord(separator)), limit)
+    reader = TextReader(io.BytesIO(data), "f", Dialect((10, 10), b"", 10, ord(separator)), limit)
     return [record for chunk in reader.chunks(size) for record in chunk.records.to_pylist()]
 
 
@@ -73,5 +73,5 @@ def test_errors_give_the_line(data, message, size):
 def test_a_record_over_the_limit_is_refused_without_reading_on():
     stream = io.BytesIO(b"x" * 10**6)
     with pytest.raises(ValueError, match="longer than"):
-        list(TextReader(stream, "f", Dialect("lines", b"", 10, 0), 1000).chunks(100))
+        list(TextReader(stream, "f", Dialect(None, b"", 10, 0), 1000).chunks(100))
     assert stream.tell() < 1100

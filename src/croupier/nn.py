@@ -25,7 +25,8 @@ def _is_ours(x: Any) -> bool:
     if not (isinstance(x, torch.Tensor) and x.is_cpu and x.dtype in _FLOATS and x.layout is torch.strided):
         return False
     # Custom operators cannot take part in torch.func's transforms, or in an export that is to run without Python.
-    if torch._C._are_functorch_transforms_active() or torch._C._is_tracing() or torch.compiler.is_exporting():
+    exporting = torch.jit.is_tracing() or torch.compiler.is_exporting()  # type: ignore[attr-defined]
+    if exporting or torch._C._are_functorch_transforms_active():
         return False
     if x.ndim == 4 and x.stride(1) == 1 and x.shape[1] >= 16:  # torch has SIMD kernels for this layout.
         return x.numel() >= _LEAST_CHANNELS_LAST and x.element_size() > 2

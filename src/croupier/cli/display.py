@@ -14,6 +14,10 @@ def say(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
 def size(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1000:
@@ -45,7 +49,7 @@ def report(facts: dict[str, Any]) -> str:
     if facts["windows"] <= 1:
         windows = "it fits, so each epoch is a full shuffle"
     lines = [
-        f"{facts['rows']:,} rows in {facts['row_groups']:,} row groups of {facts['files']:,} files, "
+        f"{facts['rows']:,} rows in {counted(facts['row_groups'], 'row group')} of {counted(facts['files'], 'file')}, "
         f"{size(facts['decoded_bytes'])} when decoded.",
         "",
         *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table),

@@ -84,10 +84,16 @@ def shuffle(
         except BrokenPipeError:  # The reader, such as head, has all that it wants.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return
-    place = "standard output" if output == "-" else f"{len(done.files)} files in {output}" if shards else output
+    place = (
+        "standard output"
+        if output == "-"
+        else f"{display.counted(len(done.files), 'file')} in {output}"
+        if shards
+        else output
+    )
     spilled = f", through {display.size(done.spilled_bytes)} of spill" * bool(done.spilled_bytes)
     display.say(
-        f"Shuffled {done.records:,} records into {place} with seed {chosen} "
+        f"Shuffled {display.counted(done.records, 'record')} into {place} with seed {chosen} "
         f"in {time.perf_counter() - started:.1f} s{spilled}."
     )
 

@@ -96,10 +96,9 @@ class ParquetFeed(Feed):
             return self._only_window
         window = Window(self.columns, [stop - start for _, start, stop in blocks], self.row_bytes, room, memory)
         reader.read(blocks, window.store)
-        if not reader.cancelled:
-            window.close()
-            if self.rule.fits:
-                self._only_window = window
+        window.close()
+        if self.rule.fits:
+            self._only_window = window
         return window
 
 

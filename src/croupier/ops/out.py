@@ -7,6 +7,9 @@ import numpy as np
 from croupier.order.span import Indices, Span
 from croupier.rows.base import Rows, same_memory
 from croupier.runtime.memory import Array
+from croupier.runtime.pool import uninterrupted
+
+_LASTING_BYTES = 1 << 21
 
 
 def write_out(rows: Rows, indices: Indices, out: Any) -> None:
@@ -36,11 +39,17 @@ def write_out(rows: Rows, indices: Indices, out: Any) -> None:
         and not any(in_place for *_, in_place in writes)
     ):
         indices.share()
-    for leaf, part, in_place in sorted(writes, key=lambda write: write[2]) if len(writes) > 1 else writes:
-        if in_place:
-            leaf.reorder(indices)
-        else:
-            leaf.fill(indices, part)
+
+    def write() -> None:
+        for leaf, part, in_place in writes:
+            if in_place:
+                leaf.reorder(indices)
+            else:
+                leaf.fill(indices, part)
+
+    # Half of a shuffle in place would have lost rows. Only one that takes a while is worth another thread.
+    lasting = rows.bulk and not rows.on_gpu and rows.length * rows.row_bytes > _LASTING_BYTES
+    uninterrupted(write) if lasting and any(in_place for *_, in_place in writes) else write()
 
 
 def _repeats(leaf: Rows, part: Any, other: Rows, earlier: Any) -> bool:

@@ -1,7 +1,7 @@
 """`unique`."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -14,10 +14,50 @@ from croupier.rows.arrays import ArrayRows
 from croupier.runtime.memory import Array
 from croupier.runtime.optional import is_tensor
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 _FEW, _FEW_TRACED = 4096, 400
 _MANY_STRINGS = 4096
 
 
+@overload
+def unique(x: Array, *, axis: int | None = None, equal_nan: bool = True, sorted: bool = True) -> Array: ...
+@overload
+def unique(x: "Tensor", *, axis: int | None = None, equal_nan: bool = True, sorted: bool = True) -> "Tensor": ...
+@overload
+def unique(
+    x: Array,
+    *,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> tuple[Array, ...]: ...
+@overload
+def unique(
+    x: "Tensor",
+    *,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> "tuple[Tensor, ...]": ...
+@overload
+def unique(
+    x: Any,
+    *,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any: ...
 def unique(
     x: Any,
     *,

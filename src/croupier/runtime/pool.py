@@ -135,6 +135,20 @@ class Lanes:
             del task
 
 
+def is_closing() -> bool:
+    """Whether the process is exiting. A long task should then end early."""
+    return _pool.closing
+
+
+def uninterrupted(call: Callable[[], T]) -> T:
+    """Make a call that Ctrl-C must not leave half done. The interrupt is raised once it is over."""
+    task = Lanes(1).submit(call)
+    try:
+        return task.result()
+    finally:
+        task.wait()
+
+
 def _replace_pool() -> None:
     global _pool
     _pool = _Pool()

@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
 import pyarrow as pa
 
 from croupier.order.windows import COLUMN_READER_BYTES, Block, reader_allowance
+from croupier.runtime.pool import is_closing
 from croupier.runtime.threads import parallel_map, threads_at_hand
 from croupier.sources.parquet import ParquetFiles
 from croupier.sources.reader import GroupReader, OpenFile
@@ -127,8 +129,8 @@ class BlockReader:
                 reader = GroupReader(file, group.number, schema, batch_rows, mask)
             offset = 0
             for batch in reader.read(block.start, block.stop):
-                if self.cancelled:
-                    return
+                if self.cancelled or is_closing():
+                    raise CancelledError
                 sink(number, offset, batch)
                 offset += len(batch)
             if key in kept:

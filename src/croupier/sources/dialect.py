@@ -20,7 +20,8 @@ _MAGIC = {
 
 
 class Dialect(NamedTuple):
-    format: str
+    padding: tuple[int, int] | None
+    """Bytes that a blank line may have beside its end. `None` where blank lines are records."""
     bom: bytes
     newline: int
     """The byte that ends a line."""
@@ -43,7 +44,10 @@ def sniff(sample: bytes, name: str, format: str, header: bool) -> Dialect:
     text = sample[len(bom) :].decode("latin-1")  # Any bytes will do, since only ASCII ones matter.
     whole = len(sample) < SAMPLE_BYTES
     if format in _SEPARATORS:
-        return Dialect(format, bom, 10, ord(_separator(text, name, _SEPARATORS[format], header)))
+        separator, fields = _separator(text, name, _SEPARATORS[format], header)
+        return Dialect(
+            (32, 32) if fields > 1 else (10, 10), bom, 10, ord(separator)
+        )  # In one column, a space is a value.
     newline = "\r" if "\r" in text[: None if whole else -1] and "\n" not in text else "\n"
     first, ended, _ = text.lstrip().partition(newline)
     if format == "jsonl" and first and (ended or whole):
@@ -55,15 +59,18 @@ def sniff(sample: bytes, name: str, format: str, header: bool) -> Dialect:
                 f"{name!r}, line {line}: this is not a whole JSON value, so the file is not JSON Lines. Write one "
                 "record on each line, as with jq -c, or give the format as lines."
             ) from None
-    return Dialect(format, bom, ord(newline), 0)
+    return Dialect((32, 9) if format == "jsonl" else None, bom, ord(newline), 0)
 
 
-def _separator(text: str, name: str, candidates: str, header: bool) -> str:
-    """The separator that gives the first row, and the rows below it, the most fields."""
+def _separator(text: str, name: str, candidates: str, header: bool) -> tuple[str, int]:
+    """The separator that gives the first row, and the rows below it, the most fields, and their number."""
     views = []
     for separator in candidates:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
-        rows = [(reader.line_num, row) for row in itertools.islice(filter(None, reader), 100)] or [(1, [""])]
+        rows = [
+            (reader.line_num, row)
+            for row in itertools.islice((row for row in reader if len(row) > 1 or "".join(row).strip()), 100)
+        ] or [(1, [""])]
         (_, first), usual = rows[0], statistics.median_low(len(row) for _, row in rows[1:] or rows)
         views.append(((len(first) == usual > 1, usual, len(first)), separator, rows))
     (_, usual, _), separator, rows = max(views, key=lambda view: view[0])
@@ -73,7 +80,7 @@ def _separator(text: str, name: str, candidates: str, header: bool) -> str:
             f"{name!r}, line {rows[0][0]}: this looks like a title above the header, since it has fewer fields than "
             f"the {usual} of line {below[0][0]}. Delete the lines above the header."
         )
-    return separator
+    return separator, usual
 
 
 def _is_title(first: list[str], below: list[list[str]]) -> bool:

@@ -93,8 +93,8 @@ class TextReader:
         records = pa.Array.from_buffers(
             pa.large_binary(), count, [None, pa.py_buffer(offsets), pa.py_buffer(text[: offsets[-1]])]
         )
-        if self._dialect.format == "lines":
+        if self._dialect.padding is None:
             return records
         filled = np.empty(count, np.int64)
-        kept = kernels.list_filled(text, offsets, self._dialect.format == "jsonl", filled)
+        kept = kernels.list_filled(text, offsets, self._dialect.padding, filled)
         return records if kept == count else ArrowRows(records).take(filled[:kept])

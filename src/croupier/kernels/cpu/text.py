@@ -57,13 +57,13 @@ def split(text: Array, size: int, last: bool, newline: int, separator: int, ends
 
 
 @kernel
-def list_filled(text: Array, ends: Array, spaces: bool, out: Array) -> int:
-    """List the records that are more than a line end, or with `spaces` more than white space. Return their number."""
+def list_filled(text: Array, ends: Array, padding: tuple[int, int], out: Array) -> int:
+    """List the records that are more than a line end and `padding` bytes. Return their number."""
     count = 0
     for record in range(len(ends) - 1):
         for at in range(ends[record], ends[record + 1]):
             byte = text[u64(at)]
-            if byte != _LF and byte != _CR and not (spaces and (byte == 32 or byte == 9)):
+            if byte != _LF and byte != _CR and byte != padding[0] and byte != padding[1]:
                 out[u64(count)] = record
                 count += 1
                 break

@@ -5,7 +5,7 @@ N × (C·H·W) matrices: dense, SciPy CSR or torch CSR.
 """
 
 import sys
-from typing import Any
+from typing import Any, TypeVar
 
 from croupier.ops.pooling.geometry import Window, geometry, window
 from croupier.ops.pooling.operands import Operand, checked_image_shape
@@ -13,6 +13,7 @@ from croupier.ops.pooling.routes import Job, run
 from croupier.runtime.arguments import flag
 from croupier.runtime.optional import is_tensor
 
+Images = TypeVar("Images")
 Size = int | tuple[int, int]
 Shape = tuple[int, int, int]
 
@@ -76,7 +77,7 @@ def _backward(grad: Any, x: Any, shape: Window, relu: bool, image_shape: Any, sp
 
 
 def max_pool2d(
-    x: Any,
+    x: Images,
     kernel_size: Size,
     stride: Size | None = None,
     padding: Size = 0,
@@ -85,7 +86,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     relu: bool = False,
     image_shape: Shape | None = None,
-) -> Any:
+) -> Images:
     """The maximum of each window, as torch gives it, in the kind and layout of `x`. `relu` raises it to at least 0."""
     return _forward(x, window(kernel_size, stride, padding, dilation, ceil_mode), True, flag("relu", relu), image_shape)
 
@@ -112,7 +113,7 @@ def max_pool2d_backward(
 
 
 def avg_pool2d(
-    x: Any,
+    x: Images,
     kernel_size: Size,
     stride: Size | None = None,
     padding: Size = 0,
@@ -120,7 +121,7 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     image_shape: Shape | None = None,
-) -> Any:
+) -> Images:
     """The average of each window, as torch gives it, in the kind and layout of `x`."""
     return _forward(x, window(kernel_size, stride, padding, 1, ceil_mode, count_include_pad), False, False, image_shape)
 
