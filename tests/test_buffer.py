@@ -165,6 +165,8 @@ def test_streams_say_what_they_cannot_do():
         from_chunks(chunks(0))
     with pytest.raises(ValueError, match="this rank's chunks"):
         Loader(from_chunks(chunks), 4, rank=0, world_size=2)
+    with pytest.raises(ValueError, match="drop all 100 rows"):
+        deal(Loader(from_chunks(chunks), 101, drop_last=True))
     for length in (99, 101):
         with pytest.raises(ValueError, match=f"length={length}"):
             deal(Loader(from_chunks(chunks, length=length), 4))

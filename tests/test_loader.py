@@ -112,6 +112,14 @@ def test_transforms_run_ahead_and_arrive_in_order():
     }
 
 
+@pytest.mark.parametrize("workers", [None, 0])
+def test_on_the_callers_thread_nothing_runs_ahead(workers):
+    """So code that shares a global generator with the training step repeats itself."""
+    calls = []
+    loader = Loader(list(range(3000)), 1, collate_fn=lambda rows: calls.append(rows), num_workers=workers)
+    assert [len(calls) for _ in loader] == list(range(1, 3001))
+
+
 def test_by_default_users_code_needs_no_locks():
     readers, seen = set(), []
 

@@ -161,6 +161,12 @@ def test_lists(tmp_path):
         Loader(scan_parquet(path), 3, device="cpu")
 
 
+def test_lists_that_no_tensor_could_hold_pass_through(tmp_path):
+    deep = [[[1, None]], None]
+    (batch,) = Loader(scan_parquet(write(tmp_path / "a.parquet", {"deep": deep})), 2, device="cpu")
+    assert batch["deep"].to_pylist() == deep
+
+
 def test_stacked_columns(tmp_path):
     columns = {
         "a": np.float32([1, 2]),

@@ -56,7 +56,8 @@ def find(inputs: listing.Paths, format: str | None, output: str) -> Found:
 
     def is_data(path: str) -> bool:
         name = posixpath.basename(path).lower()
-        return not name.startswith(("readme", "license", "licence")) and not name.endswith((".md", ".crc"))
+        notes = (".md", ".crc", *(".json", ".yaml", ".yml") * (format in (None, "parquet")))
+        return not name.startswith(("readme", "license", "licence")) and not name.endswith(notes)
 
     given = listing.as_list(inputs)
     system, resolved = listing.resolve(given, None)

@@ -20,7 +20,7 @@ from croupier.order.seeds import Parts, Seed, plain_seed, seed_parts
 from croupier.order.span import Order
 from croupier.runtime.arguments import byte_count, flag, whole
 from croupier.runtime.memory import Array
-from croupier.sources.paths import Paths
+from croupier.sources.paths import Paths, as_list
 
 LEAST_MEMORY = 1 << 12
 _MOST_SCATTER_TASKS = 2000
@@ -64,6 +64,7 @@ def shuffle_files(
     """
     parts, budget, name = seed_parts(seed), byte_count("memory", memory, LEAST_MEMORY), os.fspath(output)
     shards = None if shards is None else whole("shards", shards, 1, 10**6)
+    inputs = as_list(inputs)
     found, report = find(inputs, format, name), progress or _quiet
     mapper = None if executor is None else partial(_on, executor)
     with Output(name, shards, found, tmp, flag("overwrite", overwrite)) as out:
@@ -83,7 +84,8 @@ def shuffle_files(
         if sum(piece.size for piece in scanned.pieces) <= budget:
             spilled = _in_memory(scanned, order, bounds, out.targets, report)
         else:
-            spilled = _through_spill(scanned, order, bounds, out, budget, mapper, report)
+            room = budget // 2 if found.format == "parquet" else budget  # Its reader and writer need the rest.
+            spilled = _through_spill(scanned, order, bounds, out, room, mapper, report)
         return Shuffled(order.n, plain_seed(parts), out.publish(), spilled)
 
 

@@ -113,6 +113,7 @@ def scatter(tables: Iterable[Placed], lengths: Sequence[int], memory: int, path:
                 done, marks[bucket + 1 :] = done + len(local), file.tell()
             index.append(marks)
             del table, rows, lot
+    pa.default_memory_pool().release_unused()
     draft.replace(path)
     return np.array(index, np.int64).reshape(-1, len(lengths) + 1)
 
@@ -121,9 +122,8 @@ def buckets_in(lengths: Sequence[int], spills: Sequence[tuple[Path, Array]]) -> 
     return [Bucket(length, [(path, index[:, i : i + 2]) for path, index in spills]) for i, length in enumerate(lengths)]
 
 
-def _segments(bucket: Bucket, recycler: Recycler | None) -> Iterator[Placed]:
-    """With a `recycler`, all of them share one buffer."""
-    room = None if recycler is None else recycler.empty((bucket.size,), np.dtype(np.uint8))
+def _segments(bucket: Bucket, room: Array | None) -> Iterator[Placed]:
+    """They are read into `room`, if there is one."""
     for path, ranges in bucket.segments:
         with path.open("rb") as file:
             for start, stop in ranges.tolist():
@@ -144,8 +144,9 @@ def ordered(buckets: Iterable[Bucket], memory: int, folder: Path) -> Iterator[tu
 
 
 def _loaded(buckets: Iterable[Bucket], memory: int, folder: Path, recycler: Recycler) -> Iterator[tuple[Any, Order]]:
+    most = memory * 2 // 5
     for bucket in buckets:
-        if bucket.length > 1 and bucket.size > memory * 2 // 5:
+        if bucket.length > 1 and bucket.size > most:
             segments = _segments(bucket, None)
             first = next(segments)
             lengths = bucket_lengths(bucket.length, bucket.size * 9 // 8, memory, fan_out(memory, first[0].num_columns))
@@ -154,14 +155,15 @@ def _loaded(buckets: Iterable[Bucket], memory: int, folder: Path, recycler: Recy
             yield from _loaded(buckets_in(lengths, [(path, index)]), memory, folder, recycler)
             path.unlink()
         elif bucket.length:
-            table, positions = _joined(list(_segments(bucket, recycler)))
+            room = recycler.empty((max(bucket.size, most),), np.dtype(np.uint8))  # One size, so that it can be reused.
+            table, positions = _joined(list(_segments(bucket, room)))
             yield table, Lookup(_inverted(positions))
-            del table
+            del table, room
 
 
 def in_lots(parts: Iterable[tuple[Any, Order, int, int]], size: int) -> Iterator[Any]:
     """Gather positions `start` to `stop` of each (table, order, start, stop), about `size` bytes at a time."""
-    recycler, lanes = Recycler(2 * size), Lanes(1)
+    recycler, lanes = Recycler(size), Lanes(1)
     for table, order, start, stop in parts:
         rows, step = TableRows(table), max(1, size * len(table) // (table.nbytes + RECORD_BYTES * len(table)))
         spans = (Span(order, at, min(step, stop - at)) for at in range(start, stop, step))

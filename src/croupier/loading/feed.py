@@ -17,8 +17,8 @@ class Group(NamedTuple):
 
     hand: Hand
     rows: Rows
-    indices: Callable[[int, int], Any]
-    """Given a range of the hand's batches, their indices into `rows`."""
+    indices: Span
+    """Into `rows`, for all the batches."""
 
 
 Pace = Callable[[Rows], int]
@@ -100,10 +100,17 @@ class IndexedFeed(Feed):
         step = 0
         while step < deal.batches:
             hand = deal.hand(step, pace(rows))
-            yield Group(hand, rows, spans(order, hand))
+            yield Group(hand, rows, span_of(order, hand))
             step += hand.batches
 
 
-def spans(order: Order, hand: Hand) -> Callable[[int, int], Span]:
-    start, size, stride, _ = hand
-    return lambda first, last: Span(order, start + first * stride, (last - first) * size, size, stride)
+def check_drop_last(n: int | None, table: Table) -> None:
+    if table.drop_last and n and n < (step := table.batch_size * table.world_size):
+        raise ValueError(
+            f"drop_last=True would drop all {n} rows, since a step takes {step}. Lower batch_size, or pass "
+            "drop_last=False."
+        )
+
+
+def span_of(order: Order, hand: Hand) -> Span:
+    return Span(order, hand.start, hand.batches * hand.size, hand.size, hand.stride)

@@ -8,7 +8,7 @@ from typing import Any
 
 from croupier.loading import state as states
 from croupier.loading.cursor import Cursor, Pass
-from croupier.loading.feed import Feed, IndexedFeed
+from croupier.loading.feed import Feed, IndexedFeed, check_drop_last
 from croupier.loading.pipeline import Pipeline
 from croupier.loading.ranks import Ranks
 from croupier.loading.stream import Chunks, StreamFeed
@@ -171,12 +171,7 @@ class Loader:
                     "A loader that shuffles or draws for several ranks needs a seed, since each rank would draw "
                     "another. Pass the same seed on all ranks."
                 )
-        n, step = self._feed.length, table.batch_size * table.world_size
-        if table.drop_last and n and n < step:
-            raise ValueError(
-                f"drop_last=True would drop all {n} rows, since a step takes {step}. Lower batch_size, or pass "
-                "drop_last=False."
-            )
+        check_drop_last(self._feed.length, table)
 
     def _is_random(self) -> bool:
         return self._shuffle or self._pipeline.wants_rng

@@ -47,6 +47,7 @@ class Pipeline:
         self._batch_size = batch_size
         self._arguments = batch_size, collate_fn, transform, device, num_workers
         self._collate_fn, self._transform, self._num_workers = collate_fn, transform, num_workers
+        self._custom = collate_fn is not None or transform is not None
         self.wants_rng = transform is not None and _has_rng(transform)
         self._mover = None
         if device is not None:
@@ -57,6 +58,7 @@ class Pipeline:
         self._memory = Recycler()
         self._lanes = Lanes(0)
         self._side_by_side = False  # Whether slabs are gathered one to a thread, not each by all threads.
+        self._read_here = False  # Whether a dataset, which may not be thread-safe, is read on the consumer's thread.
         self._batch_seconds = _GROUP_SECONDS
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,41 +70,39 @@ class Pipeline:
         scale = _GPU_SCALE if rows.on_gpu else 1
         slab_bytes = min(limit, max(scale * _SLAB_BYTES, rows.leaves * _LEAF_BYTES))
         count = min(slab_bytes // batch_bytes, scale * _SLAB_ROWS // self._batch_size)
-        if self._collate_fn or self._transform or not rows.bulk:
-            count = min(count, int(_GROUP_SECONDS / self._batch_seconds))
+        if self._lanes.width and (self._custom or not rows.bulk):
+            # What runs on the consumer's thread must not depend on timing: it may share a global generator with it.
+            count = 1 if self._read_here else min(count, int(_GROUP_SECONDS / self._batch_seconds))
         count = max(1, count)
         self._memory.spare = max(self._memory.spare, (self._depth(batch_bytes) + 3) * count * batch_bytes * 5 // 4)
         return count
 
     def run(self, groups: Iterator[Group], feed: Feed, seed: Parts) -> Generator[Prepared, None, None]:
         """Prepare each group, in order."""
-        bulk = feed.bulk
-        gather_only = bulk and not (self._collate_fn or self._transform)
+        gather_only = feed.bulk and not self._custom
         workers = self._num_workers
         if feed.on_gpu or (workers is None and gather_only and feed.is_within(_THREADED_BYTES)):
             workers = 0
-        elif workers is None:
-            # Users' functions get one thread, so that they see the batches one at a time and in order.
-            workers = min(get_num_threads() - 1, _MOST_GATHERERS) if gather_only else int(bool(bulk or self._transform))
+        elif workers is None and gather_only:
+            workers = min(get_num_threads() - 1, _MOST_GATHERERS)
+        elif workers is None:  # Users' functions get one thread, so that they see the batches one at a time, in order.
+            workers = int(feed.bulk or self._transform is not None)
         self._lanes.width, self._side_by_side = workers, gather_only and workers > 0
-        # Unless asked otherwise, a user's dataset is read on the consumer's thread: it may not be thread-safe.
-        read_here = self._num_workers is None and not bulk
-        jobs = self._jobs(groups, seed, read_here)
-        return ahead(jobs, self._lanes, self._depth(feed.row_bytes * self._batch_size), helping=gather_only)
+        self._read_here = self._num_workers is None and workers > 0 and not feed.bulk
+        depth = self._depth(feed.row_bytes * self._batch_size)
+        return ahead(self._jobs(groups, seed), self._lanes, depth, helping=gather_only)
 
     def _depth(self, batch_bytes: int) -> int:
         """How many groups are prepared ahead. With too few, threads wait for each other in lockstep."""
         return self._lanes.width + (3 if self._side_by_side and batch_bytes <= _SLAB_BYTES else 1)
 
-    def _jobs(self, groups: Iterator[Group], seed: Parts, read_here: bool) -> Iterator[Callable[[], Prepared]]:
+    def _jobs(self, groups: Iterator[Group], seed: Parts) -> Iterator[Callable[[], Prepared]]:
         try:
             for group in groups:
                 if group.rows.on_gpu:  # Its work must be queued on the consumer's own stream.
                     yield partial(_given, self._prepare(group, seed))
-                elif read_here:
-                    started = time.perf_counter()
-                    gathered = _collect(self._gather(group))
-                    yield partial(self._finish, group, seed, gathered, time.perf_counter() - started)
+                elif self._read_here:
+                    yield partial(self._finish, group, seed, list(self._gather(group)))
                 elif self._side_by_side and group.rows.row_bytes * group.hand.size <= _SLAB_BYTES:
                     yield partial(serially, self._prepare, group, seed)
                 else:
@@ -111,35 +111,35 @@ class Pipeline:
             yield partial(Prepared, (), error)
 
     def _prepare(self, group: Group, seed: Parts) -> Prepared:
-        if self._collate_fn or self._transform or not group.rows.bulk:
-            return self._finish(group, seed, Prepared(self._gather(group)), 0.0)
-        indices = group.indices(0, group.hand.batches)
+        if self._custom or not group.rows.bulk:
+            return self._finish(group, seed, self._gather(group))
+        indices = group.indices
         memory = FRESH if len(indices) * group.rows.row_bytes < _REUSED_BYTES else self._memory
         if self._mover:
             return Prepared(self._mover.slab(group.rows, indices, memory, partial(_cut, group)))
         return Prepared(_cut(group, group.rows.take(indices, memory)))
 
     def _gather(self, group: Group) -> Iterator[Any]:
-        rows, size = group.rows, group.hand.size
-        indices = group.indices(0, group.hand.batches)
-        if rows.bulk and not self._collate_fn:
+        rows, collate_fn = group.rows, self._collate_fn
+        indices = group.indices
+        if rows.bulk and collate_fn is None:
             yield from _cut(group, rows.take(indices, self._memory))
             return
-        for part in (indices,) if group.hand.batches == 1 else index_array(indices).reshape(-1, size):
-            yield self._collate_fn(rows.items(part)) if self._collate_fn else rows.batch(part, self._memory)
+        for part in (indices,) if group.hand.batches == 1 else index_array(indices).reshape(-1, group.hand.size):
+            yield rows.batch(part, self._memory) if collate_fn is None else collate_fn(rows.items(part))
 
-    def _finish(self, group: Group, seed: Parts, gathered: Prepared, seconds: float) -> Prepared:
-        started = time.perf_counter()
-        batches: Iterable[Any] = gathered.batches
+    def _finish(self, group: Group, seed: Parts, batches: Iterable[Any]) -> Prepared:
         if self.wants_rng:
             places = range(group.hand.start, 2**63, group.hand.stride)
             batches = (self._transform(b, rng=_generator(seed, at)) for b, at in zip(batches, places, strict=False))
-        elif self._transform:
+        elif self._transform is not None:
             batches = (self._transform(batch) for batch in batches)
-        done = _collect(map(self._mover.send, batches) if self._mover else batches)
-        self._batch_seconds = max(1e-7, (seconds + time.perf_counter() - started) / group.hand.batches)
-        ready = map(operator.call, done.batches) if self._mover else done.batches
-        return Prepared(ready, done.error or gathered.error)
+        done = Prepared(map(self._mover.send, batches) if self._mover else batches)
+        if self._lanes.width:  # Without workers, each batch is made only when it is asked for.
+            started = time.perf_counter()
+            done = _collect(done.batches)
+            self._batch_seconds = max(1e-7, (time.perf_counter() - started) / group.hand.batches)
+        return done._replace(batches=map(operator.call, done.batches)) if self._mover else done
 
 
 def _given(prepared: Prepared) -> Prepared:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from croupier.loading.buffer import ShuffleBuffer
-from croupier.loading.feed import Feed, Group, Pace
+from croupier.loading.feed import Feed, Group, Pace, check_drop_last
 from croupier.loading.stores import check_form
 from croupier.loading.stretches import Stretch, regroup
 from croupier.order.dealing import Deal, Hand, History, Table, rows_dealt
@@ -137,5 +137,6 @@ class StreamFeed(Feed):
                 f"The state says that {dealt} rows were dealt, but the stream now has {position}. make_chunks must "
                 "yield the same chunks whenever it gets the same epoch."
             )
+        check_drop_last(position, deal.table)
         deal.end_at(position)
         yield from held

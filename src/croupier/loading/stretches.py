@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from croupier.loading.feed import Group, Pace, spans
+from croupier.loading.feed import Group, Pace, span_of
 from croupier.order.dealing import Hand
 from croupier.order.span import IN_ORDER, Order, Span
 from croupier.rows.base import Rows, join, rows_of
@@ -30,7 +30,7 @@ def regroup(stretches: Iterable[Stretch], deal: Any, pace: Pace) -> Iterator[Gro
             _, size, _, count = deal.hand(step, pace(rows))
             if not pieces and size <= stop - start:
                 hand = Hand(start, size, size, min(count, (stop - start) // size))
-                yield Group(hand._replace(start=start + shift), rows, spans(order, hand))
+                yield Group(hand._replace(start=start + shift), rows, span_of(order, hand))
                 step, start = step + hand.batches, start + hand.batches * size
                 continue
             first = first if pieces else start + shift
@@ -38,5 +38,5 @@ def regroup(stretches: Iterable[Stretch], deal: Any, pace: Pace) -> Iterator[Gro
             pieces.append(rows.take(Span(order, start, taken)))
             carried, start = carried + taken, start + taken
             if carried == size:
-                yield Group(Hand(first, size, size, 1), rows_of(join(pieces)), spans(IN_ORDER, Hand(0, size, size, 1)))
+                yield Group(Hand(first, size, size, 1), rows_of(join(pieces)), Span(IN_ORDER, 0, size))
                 step, carried, pieces = step + 1, 0, []

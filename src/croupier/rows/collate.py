@@ -123,11 +123,8 @@ def _stack_exactly(rows: Sequence[Any], name: str) -> Array:
 
 
 def _stack_tensors(rows: Sequence[Any], name: str) -> Any:
-    torch, first = sys.modules["torch"], rows[0]
     try:
-        # Where it gives the same, `cat` takes half the time of `stack`, which first makes a view of each row.
-        flat = first.ndim == 1 and first.layout is torch.strided and set(map(torch.Tensor.numel, rows)) == {len(first)}
-        stacked = torch.cat(rows).view(len(rows), len(first)) if flat else torch.stack(rows)
+        stacked = sys.modules["torch"].stack(rows)
     except RuntimeError:
         if len(shapes := {tuple(row.shape) for row in rows}) > 1:
             raise _ragged(name, shapes) from None

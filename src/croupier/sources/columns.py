@@ -98,7 +98,8 @@ class Selection:
         return frozenset(
             name
             for name, (_, dtype, shape, fill) in self.sources(schema).items()
-            if dtype is not None and dtype.kind != "f" and fill is None and (shape is not None or tensors)
+            if dtype is not None and dtype.kind != "f" and fill is None
+            if shape is not None or (tensors and _is_ragged(schema.field(name).type))
         )
 
     def settle(self, schema: Any, nullable: frozenset[str], tensors: bool) -> list[Column]:
@@ -128,6 +129,11 @@ def decoded_sizes(schema: Any, groups: Sequence[Group], columns: Sequence[Column
     fixed = stacked + sum(width * count for width, count in widths if width is not None)
     counts = [count for width, count in widths if width is None]
     return [max(group.rows, group.rows * fixed + sum(map(operator.mul, group.sizes, counts))) for group in groups]
+
+
+def _is_ragged(kind: Any) -> bool:
+    numbers = numbers_in(kind)
+    return numbers is not None and None not in numbers.sizes[1:]
 
 
 def _names(value: str | tuple[str, ...]) -> tuple[str, ...]:
