@@ -59,7 +59,9 @@ def petastorm_seconds(folder, window, rows):
                 pass
             print(time.perf_counter() - started)
     """
-    return float(subprocess.run([PETASTORM / "bin/python", "-c", code], capture_output=True, check=True).stdout)
+    return float(
+        subprocess.run([PETASTORM / "bin/python", "-c", code], capture_output=True, check=True).stdout.split()[0]
+    )
 
 
 def streaming(folder, window, rows):
