@@ -18,7 +18,7 @@ import pyarrow as pa
 from croupier.files.inputs import RECORD_BYTES
 from croupier.order.maps import Lookup
 from croupier.order.span import Order, Span
-from croupier.rows.arrow_types import index_list, view_of
+from croupier.rows.arrow_types import index_list, stored_bytes, view_of
 from croupier.rows.parts import Parts
 from croupier.rows.tables import TableRows
 from croupier.runtime.ahead import ahead
@@ -63,7 +63,7 @@ def _runs(tables: Iterable[Placed], size: int) -> Iterator[Placed]:
     for table, positions in itertools.chain(tables, [(None, np.empty(0))]):
         if table is not None and len(table):
             held.append((table, positions))
-            used += table.nbytes + RECORD_BYTES * len(table)
+            used += stored_bytes(table) + RECORD_BYTES * len(table)
         if held and (table is None or used >= size):
             yield _joined(held)
             held, used = [], 0
@@ -165,7 +165,7 @@ def in_lots(parts: Iterable[tuple[Any, Order, int, int]], size: int) -> Iterator
     """Gather positions `start` to `stop` of each (table, order, start, stop), about `size` bytes at a time."""
     recycler, lanes = Recycler(size), Lanes(1)
     for table, order, start, stop in parts:
-        rows, step = TableRows(table), max(1, size * len(table) // (table.nbytes + RECORD_BYTES * len(table)))
+        rows, step = TableRows(table), max(1, size * len(table) // (stored_bytes(table) + RECORD_BYTES * len(table)))
         spans = (Span(order, at, min(step, stop - at)) for at in range(start, stop, step))
         yield from ahead((partial(rows.take, span, recycler) for span in spans), lanes, 1, helping=False)
         del table, rows

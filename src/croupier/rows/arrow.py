@@ -19,6 +19,7 @@ from croupier.rows.arrow_types import (
     offset_type,
     own_values,
     plain_type,
+    stored_bytes,
 )
 from croupier.rows.base import Rows
 from croupier.rows.numeric import as_numbers
@@ -47,7 +48,7 @@ class ArrowRows(Rows):
     @cached_property
     def row_bytes(self) -> int:  # type: ignore[override]
         sample = self.data.slice(0, 4096)
-        return fixed_width(self.data.type) or sample.nbytes // (len(sample) or 1) + 1
+        return fixed_width(self.data.type) or stored_bytes(sample) // (len(sample) or 1) + 1
 
     @cached_property
     def _column(self) -> "_Column":
@@ -83,7 +84,7 @@ class ArrowRows(Rows):
 
     def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
         joined = _chunked(parts, self.data.type)
-        return joined if self._chunked or joined.nbytes >= 2**31 else pa.concat_arrays(joined.chunks)
+        return joined if self._chunked or stored_bytes(joined) >= 2**31 else pa.concat_arrays(joined.chunks)
 
     def chain(self, parts: list[Rows]) -> Rows | None:
         if not all(type(part) is ArrowRows for part in parts):

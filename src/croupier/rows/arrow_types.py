@@ -78,6 +78,14 @@ def index_list(indices: Array) -> Any:
     return pa.Array.from_buffers(pa.int64(), len(indices), [None, pa.py_buffer(indices)])
 
 
+def stored_bytes(data: Any) -> int:
+    """About the memory that an array or table takes."""
+    try:
+        return int(data.nbytes)
+    except pa.ArrowTypeError:  # Older PyArrow cannot measure the view types.
+        return sum(map(decoded_bytes, getattr(data, "columns", [data])))
+
+
 def decoded_bytes(array: Any) -> int:
     """The bytes of an array's values, by a rule that no PyArrow release changes. Saved states depend on it.
 

@@ -4,6 +4,8 @@ import operator
 import re
 from typing import Any
 
+import numpy as np
+
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -11,7 +13,7 @@ def whole(name: str, value: Any, least: int = 0, most: int | None = None) -> int
     """Return `value` as an int, or raise an error that names the argument."""
     if type(value) is not int:
         try:
-            if isinstance(value, bool):
+            if isinstance(value, bool | np.bool_):
                 raise TypeError
             value = operator.index(value)
         except TypeError:
