@@ -48,7 +48,8 @@ SOAK = """
     def usage():
         time.sleep(0.2)
         resident = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
-        return resident >> 20, threading.active_count(), len(os.listdir("/proc/self/fd"))
+        files = sum(os.path.isfile(f"/proc/self/fd/{{fd}}") for fd in os.listdir("/proc/self/fd"))
+        return resident >> 20, threading.active_count(), files
 
     for _ in range(3):
         round_()

@@ -96,9 +96,10 @@ class ParquetFeed(Feed):
             return self._only_window
         window = Window(self.columns, [stop - start for _, start, stop in blocks], self.row_bytes, room, memory)
         reader.read(blocks, window.store)
-        window.close()
-        if self.rule.fits:
-            self._only_window = window
+        if not reader.cancelled:  # An unfinished window is never closed, so nothing can be taken from it.
+            window.close()
+            if self.rule.fits:
+                self._only_window = window
         return window
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError
 from typing import Any
 
 import pyarrow as pa
@@ -41,6 +40,7 @@ class BlockReader:
         self._plans: dict[Any, list[tuple[Any, int, int]]] = {}
         self._threads = max(1, min(threads_at_hand(), self._in_flight // COLUMN_READER_BYTES))
         self.cancelled = False
+        """Once this is set, `read` returns early, with its work unfinished."""
 
     def _bundles(self, group: Group) -> list[tuple[Any, int, int]]:
         """A group's columns in bundles that are read together: each one's schema, batch rows and bytes held."""
@@ -76,7 +76,7 @@ class BlockReader:
         pending = iter(jobs)
 
         def work(_: int) -> None:
-            for b, share in pending:
+            for b, share in itertools.takewhile(lambda _: not self.cancelled, pending):
                 self._read_bundles(b, blocks[b], list(enumerate(plans[b]))[share::shares], kept, sink)
 
         parallel_map(work, min(self._threads, len(jobs)))
@@ -91,6 +91,8 @@ class BlockReader:
                 chunks[name][block].append(exact_copy(column))
 
         self.read(blocks, collect)
+        if self.cancelled:
+            raise RuntimeError("The process is exiting.")
         columns = [pa.chunked_array(itertools.chain(*chunks[field.name]), field.type) for field in self._schema]
         return pa.Table.from_arrays(columns, schema=self._schema)
 
@@ -130,7 +132,8 @@ class BlockReader:
             offset = 0
             for batch in reader.read(block.start, block.stop):
                 if self.cancelled or is_closing():
-                    raise CancelledError
+                    self.cancelled = True  # An exception's traceback would keep the file and the window alive.
+                    return
                 sink(number, offset, batch)
                 offset += len(batch)
             if key in kept:
