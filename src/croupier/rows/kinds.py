@@ -40,7 +40,8 @@ def adapter_for(data: Any) -> Adapter:
         return _load("items", "ItemRows")
     raise TypeError(
         f"Data of type {type(data).__name__} has no rows to index. Pass an array, a tensor, a table, a list, an object "
-        "with __len__ and __getitem__, or a tuple, dict or dataclass of these."
+        "with __len__ and __getitem__, or a tuple, dict or dataclass of these. Only a Loader takes what scan_parquet "
+        "and from_chunks return."
     )
 
 
