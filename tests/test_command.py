@@ -176,3 +176,17 @@ def test_inspect(tmp_path):
     advised = facts["mixing"]["advice"].split("Raise memory to ")[1].split(",")[0]
     text = croupier("inspect", path, "--memory", advised, "--label", "text").stdout.decode()
     assert ("well mixed" in text, "[b]$x^\\x1b" in text) == (True, True)
+
+
+@posix
+def test_many_buckets_and_shards_need_few_open_files(source, tmp_path):
+    import resource
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+
+    options = ("--seed=0", "--memory=100KB", "--shards=80")
+    done = croupier("shuffle", source, "-o", tmp_path / "out", *options, preexec_fn=limit)
+    assert done.returncode == 0, done.stderr
+    written = b"".join(path.read_bytes() for path in sorted((tmp_path / "out").iterdir()))
+    assert written == b"".join(shuffle(LINES, seed=0))

@@ -43,3 +43,11 @@ def test_lightning_resumes_from_every_checkpoint(tmp_path, limits, each_epoch, t
 def test_accelerate(tmp_path, step):
     whole = with_accelerate.train(tmp_path, save_at=step)
     assert with_accelerate.train(tmp_path, resume=True) == whole[step:]
+
+
+def test_lightnings_stray_batch_lengthens_a_limited_epoch_and_loses_nothing(tmp_path):
+    limits = {"max_steps": 10, "limit_train_batches": 3}
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1)
+    with_lightning.fit(callbacks=[saver], enable_checkpointing=True, **limits)
+    second, third = (permutation(40, seed=(0, epoch)).reshape(10, 4).tolist() for epoch in (1, 2))
+    assert with_lightning.fit(tmp_path / "step=3.ckpt", **limits) == second[:4] + third[:3]
