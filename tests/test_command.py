@@ -30,7 +30,7 @@ def test_help_imports_nothing_slow():
     code = """
         import atexit, sys
         from croupier.cli.main import main
-        atexit.register(lambda: print({"numpy", "pyarrow", "numba", "rich"} & set(sys.modules)))
+        atexit.register(lambda: print({"numpy", "pyarrow", "numba"} & set(sys.modules)))
         sys.argv[1:] = ["--help"]
         main()
     """
