@@ -14,6 +14,8 @@ T = TypeVar("T")
 # A thread that is inside native code when the interpreter shuts down can abort the process, so exit waits for
 # running tasks. It does not wait long, since a user's transform may block for ever.
 _EXIT_GRACE_SECONDS = 0.5
+# A lock that a thread holds inside PyArrow during a fork is never released in the child, so forks wait too.
+_FORK_GRACE_SECONDS = 5.0
 
 
 class _Pool:
@@ -149,6 +151,13 @@ def uninterrupted(call: Callable[[], T]) -> T:
         task.wait()
 
 
+def _await_idle(seconds: float = _FORK_GRACE_SECONDS) -> None:
+    """Wait, for a while at most, until no other thread of the pool is at work."""
+    own, deadline = threading.current_thread().name.startswith("croupier-"), time.monotonic() + seconds
+    while _pool.busy > own and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
 def _replace_pool() -> None:
     global _pool
     _pool = _Pool()
@@ -157,10 +166,8 @@ def _replace_pool() -> None:
 @atexit.register
 def _close() -> None:
     _pool.closing = True
-    deadline = time.monotonic() + _EXIT_GRACE_SECONDS
-    while _pool.busy and time.monotonic() < deadline:
-        time.sleep(0.002)
+    _await_idle(_EXIT_GRACE_SECONDS)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_replace_pool)
+    os.register_at_fork(before=_await_idle, after_in_child=_replace_pool)
