@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from croupier.order.draws import Draws
 from croupier.order.permutation import Permutation
 from croupier.order.seeds import Parts
 from croupier.order.span import Order
+from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import Array, address
 
 

@@ -1,7 +1,6 @@
 """Arrow arrays, chunked or not. Common layouts are gathered straight from their buffers, the rest by PyArrow."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from croupier.rows.base import Rows
 from croupier.rows.numeric import as_numbers
 from croupier.rows.parts import Parts, Places
 from croupier.rows.runs import Runs
+from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Array, Memory, address
 
 FEW_ROWS = 2048

@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from croupier.order.span import Indices, index_array
 from croupier.rows.base import Rows, no_column, rows_of
+from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Memory
 from croupier.runtime.optional import is_instance
 

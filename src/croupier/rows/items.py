@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable
-from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -12,6 +11,7 @@ from croupier.order.span import Indices, index_array
 from croupier.rows.base import Rows, mismatch, rows_of
 from croupier.rows.collate import collate
 from croupier.rows.structure import open_node
+from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Array, Memory
 
 

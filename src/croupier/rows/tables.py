@@ -1,7 +1,6 @@
 """Arrow tables and record batches."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ from croupier.rows.arrow import FEW_ROWS, ArrowRows
 from croupier.rows.arrow_types import index_list
 from croupier.rows.base import Rows, no_column
 from croupier.rows.layout import each_column
+from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Memory
 
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 # A thread that is inside native code when the interpreter shuts down can abort the process, so exit waits for
 # running tasks. It does not wait long, since a user's transform may block for ever.
 _EXIT_GRACE_SECONDS = 0.5
-# A lock that a thread holds inside PyArrow during a fork is never released in the child, so forks wait too.
+# A lock that a thread holds inside a library during a fork is never released in the child, so forks wait too.
 _FORK_GRACE_SECONDS = 5.0
 
 

@@ -5,13 +5,14 @@ import itertools
 import posixpath
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
+from croupier.runtime.lazy import cached_property
 from croupier.runtime.pool import Lanes
 from croupier.runtime.threads import parallel_map
 from croupier.sources import paths as listing

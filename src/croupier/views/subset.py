@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from croupier.order.permutation import Permutation
 from croupier.order.seeds import Seed
 from croupier.order.span import IN_ORDER, Indices, Order, Span, Then, through
 from croupier.rows.base import Rows, rows_of
+from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Array, Memory
 from croupier.views.base import View, describe
 from croupier.views.batched import Batched
