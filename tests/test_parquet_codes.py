@@ -32,7 +32,7 @@ def check(scan, wanted, kind, memory="1GiB", coded=True):
         assert batch["text"].type == kind
         assert batch["text"].to_pylist() == [wanted[i] for i in batch["id"]]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("croupier.sources.survey._Footer.is_coded", lambda *_: False)
+        patch.setattr("croupier.sources.parquet.survey._Footer.is_coded", lambda *_: False)
         plain = Loader(scan(), 500, shuffle=True, seed=0, memory=memory)
     assert [batch["id"].tolist() for batch in plain] == [batch["id"].tolist() for batch in batches]
     assert plain.state_dict() == loader.state_dict()
@@ -87,8 +87,8 @@ def test_files_that_store_it_otherwise(tmp_path, options, fill):
 
 
 def test_a_dictionary_that_grows_from_batch_to_batch(tmp_path, monkeypatch):
-    monkeypatch.setattr("croupier.sources.blocks._BATCH_BYTES", 4096)
-    monkeypatch.setattr("croupier.sources.blocks._MOST_COLUMN_BYTES", 1024)
+    monkeypatch.setattr("croupier.sources.parquet.blocks._BATCH_BYTES", 4096)
+    monkeypatch.setattr("croupier.sources.parquet.blocks._MOST_COLUMN_BYTES", 1024)
     text = pa.array([str(i) if i % 9 == 0 else None for i in range(ROWS)])
     save(tmp_path / "a.parquet", text, row_group_size=ROWS, dictionary_pagesize_limit=16, write_batch_size=64)
     check(lambda: scan_parquet(tmp_path), text.to_pylist(), pa.string())

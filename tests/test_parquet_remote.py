@@ -56,10 +56,10 @@ class Flaky(fs.FSSpecHandler):
 
 
 def test_a_read_that_fails_once_loses_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("croupier.sources.blocks._BATCH_BYTES", 200)
-    monkeypatch.setattr("croupier.sources.blocks._LEAST_COLUMN_BYTES", 1)
-    monkeypatch.setattr("croupier.sources.reader._REMOTE_READ_BYTES", 64)
-    monkeypatch.setattr("croupier.sources.parquet._RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr("croupier.sources.parquet.blocks._BATCH_BYTES", 200)
+    monkeypatch.setattr("croupier.sources.parquet.blocks._LEAST_COLUMN_BYTES", 1)
+    monkeypatch.setattr("croupier.sources.parquet.reader._REMOTE_READ_BYTES", 64)
+    monkeypatch.setattr("croupier.sources.parquet.files._RETRY_PAUSES", (0, 0))
     numbered(tmp_path, files=2, group=400, data_page_size=1, write_batch_size=100)
     counting = Flaky(())
     wanted = epoch(tmp_path, filesystem=fs.PyFileSystem(counting))

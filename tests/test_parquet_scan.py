@@ -18,7 +18,7 @@ from helpers import SHARED
 from parquet_helpers import as_lists, numbered, read, write
 
 from croupier import Loader, Ragged, permutation, scan_parquet
-from croupier.sources import reader
+from croupier.sources.parquet import reader
 
 
 def test_files_folders_globs_and_lists(tmp_path):
@@ -87,7 +87,7 @@ def test_a_file_that_does_not_match_is_named(tmp_path, other):
 
 
 def test_damaged_files_are_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("croupier.sources.parquet._RETRY_PAUSES", (0,))
+    monkeypatch.setattr("croupier.sources.parquet.files._RETRY_PAUSES", (0,))
     path = write(
         tmp_path / "bad.parquet",
         {"a": np.arange(5000)},

@@ -9,8 +9,8 @@ import pytest
 from helpers import SHARED
 
 from croupier import Loader, scan_parquet
-from croupier.sources import survey
-from croupier.sources.parquet import open_files
+from croupier.sources.parquet import survey
+from croupier.sources.parquet.files import open_files
 
 TEXTS = [pa.string(), pa.large_binary(), pa.dictionary(pa.int32(), pa.string())]
 OPTIONS = [{}, {"data_page_version": "2.0"}, {"dictionary_pagesize_limit": 40, "write_batch_size": 7}]

@@ -14,9 +14,9 @@ from parquet_helpers import as_lists, numbered, write
 
 from croupier import Loader, permutation, scan_parquet
 from croupier.order.windows import WindowRule
-from croupier.sources import reader
-from croupier.sources.chunks import Chunks
-from croupier.sources.reader import GroupReader
+from croupier.sources.parquet import reader
+from croupier.sources.parquet.chunks import Chunks
+from croupier.sources.parquet.reader import GroupReader
 
 
 @pytest.fixture
@@ -128,8 +128,8 @@ def test_chunks_go_to_their_room_until_it_is_full():
 def test_groups_that_cannot_stay_open_are_read_again(tmp_path, monkeypatch):
     scan = scan_parquet(numbered(tmp_path, group=400))
     wanted = as_lists(Loader(scan, 64, shuffle=True, seed=0, memory=4000))
-    monkeypatch.setattr("croupier.sources.blocks.reader_allowance", lambda memory: 0)
-    monkeypatch.setattr("croupier.sources.blocks._LEAST_IN_FLIGHT", 1)
+    monkeypatch.setattr("croupier.sources.parquet.blocks.reader_allowance", lambda memory: 0)
+    monkeypatch.setattr("croupier.sources.parquet.blocks._LEAST_IN_FLIGHT", 1)
     assert as_lists(Loader(scan, 64, shuffle=True, seed=0, memory=4000)) == wanted
 
 

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from croupier.sources.dialect import Dialect
-from croupier.sources.text import TextReader
+from croupier.sources.text.dialect import Dialect
+from croupier.sources.text.reader import TextReader
 
 
 def split(data, size, separator=",", limit=10**6):

@@ -18,7 +18,7 @@ _NAMES = {
     "rows.collate": "collate unbatch",
     "rows.ragged": "Ragged",
     "runtime.threads": "get_num_threads set_num_threads",
-    "sources.scan": "scan_parquet",
+    "sources.parquet.scan": "scan_parquet",
     "views.batched": "batched",
     "views.concat": "concat mix",
     "views.mapped": "mapped",
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from croupier.rows.ragged import Ragged as Ragged
     from croupier.runtime.threads import get_num_threads as get_num_threads
     from croupier.runtime.threads import set_num_threads as set_num_threads
-    from croupier.sources.scan import scan_parquet as scan_parquet
+    from croupier.sources.parquet.scan import scan_parquet as scan_parquet
     from croupier.views.batched import batched as batched
     from croupier.views.concat import concat as concat
     from croupier.views.concat import mix as mix

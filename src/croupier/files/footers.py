@@ -7,7 +7,7 @@ way to add a row group that is already encoded.
 import shutil
 from typing import IO, Any, NamedTuple
 
-from croupier.sources.thrift import MAGIC, STRUCT, Found, Plan, number, parts_of, spelled, walk
+from croupier.sources.parquet.thrift import MAGIC, STRUCT, Found, Plan, number, parts_of, spelled, walk
 
 _CHUNK: Plan = {3: dict.fromkeys((9, 10, 11, 14), "offset"), 2: "offset", 4: "offset", 6: "offset"}
 _GROUP: Plan = {1: _CHUNK, 3: "rows", 5: "offset", 7: "ordinal"}

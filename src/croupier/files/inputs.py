@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from croupier.files.formats import FORMATS, kind_of
 from croupier.rows.base import Rows
 from croupier.runtime.memory import Memory
 from croupier.sources import paths as listing
+from croupier.sources.formats import FORMATS, kind_of
 
 STANDARD = "-"
 

@@ -12,10 +12,10 @@ from croupier.order.span import Span
 from croupier.order.windows import Block
 from croupier.rows.arrow_types import plain_type
 from croupier.runtime.memory import Array
-from croupier.sources.blocks import BlockReader
-from croupier.sources.chunks import Chunks
-from croupier.sources.scan import ParquetScan
-from croupier.sources.survey import constant_width
+from croupier.sources.parquet.blocks import BlockReader
+from croupier.sources.parquet.chunks import Chunks
+from croupier.sources.parquet.scan import ParquetScan
+from croupier.sources.parquet.survey import constant_width
 
 WELL_MIXED = 1.25
 """Up to this many times a full shuffle's distance, batches count as well mixed."""

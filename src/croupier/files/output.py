@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from croupier.files.formats import kind_of
 from croupier.files.inputs import STANDARD, Found, is_pipe
+from croupier.sources.formats import kind_of
 
 _SHARD = re.compile(r"part-\d{5,}(\..*)?")
 

@@ -16,8 +16,8 @@ from croupier.rows.arrow_types import fixed_width
 from croupier.rows.base import Rows
 from croupier.rows.numeric import validity
 from croupier.runtime.memory import FRESH, Array, Memory
-from croupier.sources.blocks import BlockReader
-from croupier.sources.chunks import Chunks
+from croupier.sources.parquet.blocks import BlockReader
+from croupier.sources.parquet.chunks import Chunks
 
 _BYTE = np.dtype(np.uint8)
 

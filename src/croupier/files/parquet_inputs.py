@@ -14,11 +14,11 @@ from croupier.files.vocabulary import vocabularies
 from croupier.order.windows import WindowRule
 from croupier.rows.arrow_types import plain_type
 from croupier.runtime.memory import MappedRecycler
-from croupier.sources.blocks import BlockReader
-from croupier.sources.columns import decoded_sizes
-from croupier.sources.parquet import ParquetFiles
-from croupier.sources.reader import GroupReader, OpenFile
-from croupier.sources.survey import Group, survey
+from croupier.sources.parquet.blocks import BlockReader
+from croupier.sources.parquet.columns import decoded_sizes
+from croupier.sources.parquet.files import ParquetFiles
+from croupier.sources.parquet.reader import GroupReader, OpenFile
+from croupier.sources.parquet.survey import Group, survey
 
 _MOST_GROUP_BYTES = 1 << 25  # Small enough that a Loader has many row groups to mix.
 _MOST_CATEGORIES = 4096

@@ -25,8 +25,8 @@ from croupier.rows.arrow_types import (
 from croupier.rows.base import Rows
 from croupier.rows.numeric import numbers_in
 from croupier.runtime.memory import Memory
-from croupier.sources.blocks import release_heap
-from croupier.sources.parquet import open_reader
+from croupier.sources.parquet.blocks import release_heap
+from croupier.sources.parquet.files import open_reader
 
 _SAMPLE_ROWS = 8192
 _HEADER_BYTES = 1024

@@ -72,7 +72,7 @@ def shuffle_files(
     with Output(name, shards, found, tmp, flag("overwrite", overwrite)) as out:
         if found.format == "parquet":
             from croupier.files.parquet_inputs import scan_parquet_inputs
-            from croupier.sources.parquet import open_files
+            from croupier.sources.parquet.files import open_files
 
             if any(file.size < 0 for file in found.files):
                 raise ValueError("Parquet cannot be read from standard input or a pipe. Save it to a file first.")

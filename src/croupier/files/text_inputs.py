@@ -12,16 +12,16 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.fs import LocalFileSystem
 
-from croupier.files.formats import kind_of
 from croupier.files.inputs import RECORD_BYTES, STANDARD, Found, Mapper, Piece, Progress, Scanned
 from croupier.rows.arrow import UnchunkedRows
 from croupier.rows.arrow_types import offsets_of
 from croupier.rows.base import Rows
 from croupier.runtime.memory import Array, Memory, Recycler
 from croupier.runtime.threads import parallel_ranges
-from croupier.sources.dialect import SAMPLE_BYTES, Dialect, sniff
+from croupier.sources.formats import kind_of
 from croupier.sources.paths import File
-from croupier.sources.text import SPARE_BYTES, TextReader
+from croupier.sources.text.dialect import SAMPLE_BYTES, Dialect, sniff
+from croupier.sources.text.reader import SPARE_BYTES, TextReader
 
 _MOST_CHUNK_BYTES = 1 << 23
 

@@ -12,9 +12,9 @@ from croupier.ops.unique import unique
 from croupier.order.windows import Block
 from croupier.rows.arrow_types import index_list, plain_type, stored_bytes
 from croupier.rows.numeric import as_dense
-from croupier.sources.blocks import BlockReader
-from croupier.sources.parquet import ParquetFiles
-from croupier.sources.survey import Group, constant_width, mostly_coded
+from croupier.sources.parquet.blocks import BlockReader
+from croupier.sources.parquet.files import ParquetFiles
+from croupier.sources.parquet.survey import Group, constant_width, mostly_coded
 
 # Each batch that is read looks its dictionary up among all the values, which must cost little beside its rows.
 _MOST_VALUES, _MOST_BYTES, _ROWS_FOR_EACH_VALUE = 4096, 1 << 17, 8

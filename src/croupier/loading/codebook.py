@@ -12,7 +12,7 @@ from croupier.rows.arrow import UnchunkedRows
 from croupier.rows.arrow_types import is_text, numpy_type, offset_type, offsets_of, stored_bytes, view_of
 from croupier.rows.numeric import filled, validity
 from croupier.runtime.memory import Array, Memory, address
-from croupier.sources.reader import CODE
+from croupier.sources.parquet.reader import CODE
 
 MOST_ROWS = 1 << 29
 """A codebook has at most two entries for each row of its window, and a code must reach them all."""

@@ -218,7 +218,7 @@ class EpochHook:
 
 
 def _feed_for(data: Any, weights: Any, memory: int, tensors: bool, background: bool) -> Feed:
-    parquet = is_instance(data, "croupier.sources.scan", "ParquetScan")
+    parquet = is_instance(data, "croupier.sources.parquet.scan", "ParquetScan")
     if not parquet and not isinstance(data, Chunks):
         return IndexedFeed(data, weights)
     if weights is not None:

@@ -16,10 +16,10 @@ from croupier.order.seeds import Parts, fingerprint
 from croupier.order.windows import Block, WindowRule
 from croupier.runtime.memory import MappedRecycler, Memory
 from croupier.runtime.pool import Lanes, Task
-from croupier.sources.blocks import TIGHT_MEMORY, BlockReader
-from croupier.sources.columns import decoded_sizes
-from croupier.sources.scan import ParquetScan
-from croupier.sources.survey import mostly_coded
+from croupier.sources.parquet.blocks import TIGHT_MEMORY, BlockReader
+from croupier.sources.parquet.columns import decoded_sizes
+from croupier.sources.parquet.scan import ParquetScan
+from croupier.sources.parquet.survey import mostly_coded
 
 
 class ParquetFeed(Feed):

@@ -15,9 +15,9 @@ from croupier.rows.arrow import UnchunkedRows
 from croupier.rows.base import Rows
 from croupier.rows.numeric import as_dense, filled
 from croupier.runtime.memory import FRESH, Array, Memory, address
-from croupier.sources.chunks import Chunks
-from croupier.sources.columns import Column, Source
-from croupier.sources.reader import CODE
+from croupier.sources.parquet.chunks import Chunks
+from croupier.sources.parquet.columns import Column, Source
+from croupier.sources.parquet.reader import CODE
 
 
 class _Use(NamedTuple):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from croupier.kernels.cpu import text as kernels
 from croupier.rows.arrow import ArrowRows
 from croupier.runtime.memory import FRESH, Array, Memory
-from croupier.sources.dialect import Dialect
+from croupier.sources.text.dialect import Dialect
 
 SPARE_BYTES = kernels.PADDING + 2  # And room for a last line end.
 _BYTE = np.dtype(np.uint8)

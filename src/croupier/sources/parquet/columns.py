@@ -11,8 +11,8 @@ import pyarrow as pa
 from croupier.rows.arrow_types import plain_type
 from croupier.rows.numeric import needs_fill, numbers_in
 from croupier.runtime.arguments import whole
-from croupier.sources.schema import exact_common_dtype
-from croupier.sources.survey import Group, constant_width
+from croupier.sources.parquet.schema import exact_common_dtype
+from croupier.sources.parquet.survey import Group, constant_width
 
 
 class Source(NamedTuple):

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from croupier.rows.arrow_types import fixed_width, is_list, is_text, plain_type
-from croupier.sources import thrift
+from croupier.sources.parquet import thrift
 
 # Orders depend on these figures, and other writers have got them wrong. So has this one, for DELTA_BYTE_ARRAY.
 _TRUSTED_WRITER = re.compile(r"parquet-cpp-arrow version [2-9]\d\.")

@@ -19,9 +19,9 @@ from croupier.order.seeds import fingerprint
 from croupier.rows.arrow_types import decoded_bytes, fixed_width, is_number, is_text, plain_type
 from croupier.rows.numeric import has_nulls
 from croupier.runtime.memory import Array
-from croupier.sources.parquet import ParquetFiles, persistently
-from croupier.sources.reader import CODE, GroupReader, OpenFile, passing, with_codes
-from croupier.sources.sizes import StatedSizes, has_sizes
+from croupier.sources.parquet.files import ParquetFiles, persistently
+from croupier.sources.parquet.reader import CODE, GroupReader, OpenFile, passing, with_codes
+from croupier.sources.parquet.sizes import StatedSizes, has_sizes
 
 _PLAIN_ENCODINGS = {"PLAIN", "RLE", "BIT_PACKED", "DELTA_LENGTH_BYTE_ARRAY"}
 _CODED_ENCODINGS = {"PLAIN", "RLE", "BIT_PACKED", "PLAIN_DICTIONARY", "RLE_DICTIONARY"}

@@ -11,9 +11,9 @@ from croupier.order.windows import COLUMN_READER_BYTES, Block, reader_allowance
 from croupier.rows.arrow_types import has_text
 from croupier.runtime.pool import is_closing
 from croupier.runtime.threads import get_num_threads, parallel_map, threads_at_hand
-from croupier.sources.parquet import CHUNK_FOOTER_BYTES, ParquetFiles
-from croupier.sources.reader import CODE, GroupReader, OpenFile, with_codes
-from croupier.sources.survey import Filter, Group, constant_width
+from croupier.sources.parquet.files import CHUNK_FOOTER_BYTES, ParquetFiles
+from croupier.sources.parquet.reader import CODE, GroupReader, OpenFile, with_codes
+from croupier.sources.parquet.survey import Filter, Group, constant_width
 
 Sink = Callable[[int, int, tuple[str, ...], Any], None]
 """Takes the number of a block, a row's offset within it, some columns' names, and a batch of them from that row on."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from croupier.sources.columns import Selection
-from croupier.sources.parquet import ParquetFiles, open_files
+from croupier.sources.parquet.columns import Selection
+from croupier.sources.parquet.files import ParquetFiles, open_files
+from croupier.sources.parquet.survey import Filter, Survey, survey
 from croupier.sources.paths import Paths
-from croupier.sources.survey import Filter, Survey, survey
 
 
 class ParquetScan:

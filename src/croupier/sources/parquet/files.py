@@ -16,7 +16,7 @@ from croupier.runtime.lazy import cached_property
 from croupier.runtime.pool import Lanes
 from croupier.runtime.threads import parallel_map, threads_at_hand
 from croupier.sources import paths as listing
-from croupier.sources.schema import common_field, partitions
+from croupier.sources.parquet.schema import common_field, partitions
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from croupier.rows.arrow_types import index_list, plain_type, view_of
 from croupier.rows.base import rows_of
 from croupier.rows.numeric import as_dense
 from croupier.runtime.memory import Array
-from croupier.sources.parquet import ParquetFiles, open_reader, persistently
+from croupier.sources.parquet.files import ParquetFiles, open_reader, persistently
 
 CODE = np.dtype(np.int32)
 

@@ -1,0 +1,1 @@
+"""Text files as a source of records."""
