@@ -1,8 +1,12 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from helpers import SHARED
 
-from croupier import Loader, scan_parquet
+from croupier import Loader, permutation, scan_parquet, shuffle_files, take
+
+# PyArrow itself misreads the file from Spark, which has a test of its own.
+SAMPLES = [path for path in sorted(SHARED.glob("parquet-testing/*.parquet")) if path.stem != "int96_from_spark"]
 
 
 def write(path, columns, **options):
@@ -31,3 +35,10 @@ def as_lists(batches):
 
 def read(paths, **options):
     return as_lists(Loader(scan_parquet(paths, **options), 64))
+
+
+def shuffled_table(paths, output, **options):
+    """What the command makes of some files, with the rows back in their order."""
+    done = shuffle_files(paths, output, seed=0, **options)
+    table = pa.concat_tables(pq.ParquetFile(path).read() for path in done.files)
+    return take(table, np.argsort(permutation(len(table), seed=0)))

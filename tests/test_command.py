@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -96,16 +97,31 @@ def test_a_full_disk_loses_nothing(source, tmp_path, memory):
 
 
 @posix
-@pytest.mark.parametrize("how", ["kill", "terminate"])
-def test_being_killed_loses_nothing(source, tmp_path, how):
+@pytest.mark.parametrize(
+    ("how", "caller"),
+    [
+        ("SIGKILL", "command"),
+        ("SIGTERM", "command"),
+        ("SIGHUP", "command"),
+        ("SIGTERM", "script"),
+        ("SIGHUP", "script"),
+    ],
+)
+def test_being_killed_loses_nothing(source, tmp_path, how, caller):
     (output := tmp_path / "out.txt").write_bytes(b"earlier")
-    with subprocess.Popen([*COMMAND, "shuffle", source, "-o", output, "--overwrite", "--memory", "4KiB"]) as process:
+    script = "import croupier, sys; croupier.shuffle_files(*sys.argv[1:], overwrite=True, memory=4096)"
+    commands = {
+        "command": [*COMMAND, "shuffle", source, "-o", output, "--overwrite", "--memory", "4KiB"],
+        "script": [sys.executable, "-c", script, source, output],
+    }
+    number = getattr(signal, how)
+    with subprocess.Popen(commands[caller], preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)) as process:
         while process.poll() is None and not list(tmp_path.glob(".croupier-*/spill/*")):
             time.sleep(0.01)
-        getattr(process, how)()
-    assert process.returncode
+        process.send_signal(number)
+    assert process.returncode == -number
     assert (output.read_bytes(), source.read_bytes()) == (b"earlier", b"".join(LINES))
-    assert how == "kill" or len(os.listdir(tmp_path)) == 2
+    assert how == "SIGKILL" or len(os.listdir(tmp_path)) == 2
 
 
 @posix

@@ -3,9 +3,10 @@
 import io
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from moto.server import ThreadedMotoServer
-from parquet_helpers import as_lists, numbered
+from parquet_helpers import as_lists, numbered, shuffled_table
 from pyarrow import fs
 
 from croupier import Loader, scan_parquet
@@ -18,6 +19,7 @@ def epoch(paths, **options):
 def test_s3(tmp_path, monkeypatch):
     for name, value in {"EC2_METADATA_DISABLED": "true", "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}.items():
         monkeypatch.setenv(f"AWS_{name}", value)
+    out = tmp_path / "_out.parquet"
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     try:
@@ -29,6 +31,18 @@ def test_s3(tmp_path, monkeypatch):
                 stream.write(path.read_bytes())
         assert epoch("s3://bucket/set/", filesystem=s3) == epoch(tmp_path)
         assert epoch(f"s3://bucket/set?region=us-east-1&scheme=http&endpoint_override={endpoint}") == epoch(tmp_path)
+        for number in range(3):
+            with s3.open_output_stream(f"bucket/my set/{number}.parquet") as stream:
+                pq.write_table(pa.table({"id": [number]}), stream)
+        uri = f"s3://test:SEC%2FRET@bucket/my%20set/{{}}?region=us-east-1&scheme=http&endpoint_override={endpoint}"
+        for paths in ([uri.format("0.parquet"), uri.format("1.parquet")], uri.format("[01].parqu?t")):
+            assert sorted(epoch(paths)["id"]) == shuffled_table(paths, out, overwrite=True)["id"].to_pylist() == [0, 1]
+        with pytest.raises(FileNotFoundError, match=r"^There is no file or folder 'bucket/my set/9'"):
+            epoch([uri.format("0.parquet"), uri.format("9")])
+        scan = scan_parquet(uri.format("0.parquet"))
+        s3.copy_file("bucket/my set/1.parquet", "bucket/my set/0.parquet")
+        with pytest.raises(ValueError, match=r"0\.parquet' has changed"):
+            list(Loader(scan, 1))
     finally:
         server.stop()
 
@@ -59,7 +73,7 @@ def test_a_read_that_fails_once_loses_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("croupier.sources.parquet.blocks._BATCH_BYTES", 200)
     monkeypatch.setattr("croupier.sources.parquet.blocks._LEAST_COLUMN_BYTES", 1)
     monkeypatch.setattr("croupier.sources.parquet.reader._REMOTE_READ_BYTES", 64)
-    monkeypatch.setattr("croupier.sources.parquet.files._RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr("croupier.sources.parquet.errors._RETRY_PAUSES", (0, 0))
     numbered(tmp_path, files=2, group=400, data_page_size=1, write_batch_size=100)
     counting = Flaky(())
     wanted = epoch(tmp_path, filesystem=fs.PyFileSystem(counting))

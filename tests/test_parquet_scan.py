@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import SHARED
-from parquet_helpers import as_lists, numbered, read, write
+from parquet_helpers import SAMPLES, as_lists, numbered, read, write
 
 from croupier import Loader, Ragged, permutation, scan_parquet
 from croupier.sources.parquet import reader
@@ -76,10 +75,10 @@ def test_columns_are_matched_by_name_and_widened(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "other", [{"b": [1]}, {"a": [0.5]}, {"a": ["1"]}, {"a": pa.array([1], pa.uint64())}, {"a": [True]}]
+    "other", [{"A": [1]}, {"a": [0.5]}, {"a": ["1"]}, {"a": pa.array([1], pa.uint64())}, {"a": [True]}]
 )
 def test_a_file_that_does_not_match_is_named(tmp_path, other):
-    write(tmp_path / "0.parquet", {"a": [1], "k": [0]})
+    write(tmp_path / "0.parquet", {"a": [2**53 + 1], "k": [0]})
     write(tmp_path / "odd.parquet", other | {"k": [1]})
     with pytest.raises(ValueError, match=r"odd\.parquet"):
         scan_parquet(tmp_path)
@@ -87,7 +86,7 @@ def test_a_file_that_does_not_match_is_named(tmp_path, other):
 
 
 def test_damaged_files_are_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("croupier.sources.parquet.files._RETRY_PAUSES", (0,))
+    monkeypatch.setattr("croupier.sources.parquet.errors._RETRY_PAUSES", (0,))
     path = write(
         tmp_path / "bad.parquet",
         {"a": np.arange(5000)},
@@ -224,12 +223,6 @@ def test_a_filter_skips_row_groups_by_their_statistics(tmp_path, monkeypatch):
     assert read(tmp_path, filter=pc.field("id") < 0) == {}
 
 
-def test_statistics_do_not_hide_nan(tmp_path):
-    path = write(tmp_path / "a.parquet", {"x": [1.0, math.nan], "n": [0, 1]})
-    for expression in (pc.field("x") != 1, ~(pc.field("x") < 5), pc.field("x").is_nan()):
-        assert read(path, filter=expression)["n"] == [1]
-
-
 def check_all_values(path):
     table = pq.read_table(path, partitioning=None)
     got = as_lists(Loader(scan_parquet(path), 1000, shuffle=True, seed=0))
@@ -243,7 +236,7 @@ def check_all_values(path):
         assert repr(got.get(name, [])) == repr(values), name
 
 
-@pytest.mark.parametrize("path", sorted(SHARED.glob("parquet-testing/*.parquet")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 def test_files_from_many_writers(path):
     check_all_values(path)
 

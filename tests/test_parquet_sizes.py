@@ -10,7 +10,6 @@ from helpers import SHARED
 
 from croupier import Loader, scan_parquet
 from croupier.sources.parquet import survey
-from croupier.sources.parquet.files import open_files
 
 TEXTS = [pa.string(), pa.large_binary(), pa.dictionary(pa.int32(), pa.string())]
 OPTIONS = [{}, {"data_page_version": "2.0"}, {"dictionary_pagesize_limit": 40, "write_batch_size": 7}]
@@ -49,7 +48,7 @@ def random_value(rng, field):
 
 def both_ways(monkeypatch, path):
     """Assert that the two ways agree. Return the columns that the footers did not settle."""
-    files, decoded, decode = open_files(path), set(), survey._decoded
+    files, decoded, decode = scan_parquet(path).columns, set(), survey._decoded
     schema = files.schema(files.names)
     with monkeypatch.context() as patch:
         patch.setattr(survey, "has_sizes", lambda footer: False)

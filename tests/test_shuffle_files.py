@@ -2,15 +2,17 @@ import decimal
 import gzip
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import SHARED
-from parquet_helpers import write
+from parquet_helpers import SAMPLES, write
 
 from croupier import permutation, shuffle, shuffle_files, take
 
@@ -157,6 +159,70 @@ def test_an_existing_output_is_replaced_only_when_asked_and_safe(tmp_path):
     assert (done.records, sorted(os.listdir(tmp_path / "shards"))) == (900, ["part-00000.txt", "part-00001.txt"])
 
 
+@pytest.mark.parametrize("inputs", ["set/part-0000[12].txt", "set/part-00003.txt", "alias/part-0000[12].txt"])
+def test_shards_that_are_no_input_are_never_replaced_by_some_that_are(tmp_path, inputs):
+    (source := tmp_path / "a.txt").write_text("line\n" * 100)
+    shuffle_files(source, folder := tmp_path / "set", shards=10)
+    (tmp_path / "alias").symlink_to(folder)
+    with pytest.raises(ValueError, match=r"more shards such as 'part-00000\.txt'"):
+        shuffle_files(tmp_path / inputs, folder, shards=2, overwrite=True)
+    assert [path.read_text() for path in folder.iterdir()] == ["line\n" * 10] * 10
+
+
+@pytest.mark.parametrize("memory", BUDGETS)
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("row", [b"%s", b"1\t%s", b"%s\tx\t"])
+def test_quotes_in_a_tsv_that_may_mean_nothing(tmp_path, row, end, memory):
+    header, *records = (row % title + end for title in (b"title", b'"Half a quote', b"plain", b'Single 12"', b"last"))
+    records = records[-1:] * 500 + records
+    data = header + b"".join(records)
+    with pytest.raises(ValueError, match=r"line 502: .*--quotes.*--no-quotes"):
+        run(tmp_path, "a.tsv", data, memory=memory)
+    assert run(tmp_path, "a.tsv", data, memory=memory, quotes=False) == header + shuffled(records)
+    joined = [*records[:500], b"".join(records[500:503]), records[503]]
+    assert run(tmp_path, "a.tsv", data, memory=memory, quotes=True) == header + shuffled(joined)
+
+
+@pytest.mark.parametrize("memory", BUDGETS)
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("values", [[1, None, 3, None], [None, None], [None, "a;b", "", "c", "d,e", " "] * 300])
+def test_in_one_column_a_blank_line_is_a_missing_value(tmp_path, values, end, memory):
+    data = pl.DataFrame({"a": values}).write_csv(line_terminator=end).encode()
+    header, *records = data.splitlines(keepends=True)
+    assert len(records) == len(values)
+    assert run(tmp_path, "a.csv", end.encode() + data, memory=memory) == header + shuffled(records)
+
+
+@pytest.mark.parametrize("failure", ["task", "progress"])
+def test_no_task_outlives_a_failed_shuffle(tmp_path, failure):
+    """Like Dask's, this executor's futures say that they are cancelled while their tasks still run."""
+    finished = []
+
+    class Executor(ThreadPoolExecutor):
+        def submit(self, task, *arguments):
+            future, first = Future(), not futures
+
+            def work():
+                time.sleep(0 if first else 0.05)
+                try:
+                    result = 1 / 0 if first and failure == "task" else task(*arguments)
+                    settle = partial(future.set_result, result)
+                except Exception as error:
+                    settle = partial(future.set_exception, error)
+                finished.append(bool(list(tmp_path.glob(".croupier-*"))))
+                settle()
+
+            futures.append(super().submit(work))
+            return future
+
+    futures = []
+    source = write(tmp_path / "a.parquet", {"id": np.arange(5000)}, row_group_size=500)
+    with Executor(2) as executor, pytest.raises(ZeroDivisionError):
+        shuffle_files(source, tmp_path / "out.parquet", memory=40_000, executor=executor, progress=lambda *_: 1 / 0)
+    assert finished == [True] * len(futures) != [True]
+    assert os.listdir(tmp_path) == ["a.parquet"]
+
+
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 @pytest.mark.parametrize("memory", BUDGETS)
 def test_a_pipe_is_read_once(tmp_path, memory):
@@ -198,7 +264,7 @@ def test_partitions_become_columns_and_empty_shards_are_parquet(tmp_path):
     assert [pq.read_table(path).to_pydict() for path in done.files] == [{"v": [], "day": []}, {"v": [1], "day": [3]}]
 
 
-@pytest.mark.parametrize("path", sorted(SHARED.glob("parquet-testing/*.parquet")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 def test_parquet_from_many_writers(tmp_path, path):
     table = pq.read_table(path)
     shuffle_files(path, tmp_path / "out.parquet", seed=1, memory=max(4096, table.nbytes // 2, 10 * len(table)))

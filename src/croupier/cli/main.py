@@ -5,7 +5,6 @@ import contextlib
 import gc
 import json
 import os
-import signal
 import sys
 import time
 from typing import Annotated
@@ -15,6 +14,7 @@ from typer import Argument, Option
 
 import croupier
 from croupier.cli import display
+from croupier.runtime.signals import clean_exit_on_signals
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -47,6 +47,12 @@ def shuffle(
         str | None, Option(help="parquet, csv, tsv, jsonl or lines. By default the extension says.")
     ] = None,
     header: Annotated[bool, Option(help="Whether CSV and TSV files start with a header.")] = True,
+    quotes: Annotated[
+        bool | None,
+        Option(
+            help="Whether a quoted field may hold line ends. By default it may, but a TSV file must leave no doubt."
+        ),
+    ] = None,
     tmp: Annotated[
         str | None, Option(metavar="FOLDER", help="Where spill files go. By default beside the output.")
     ] = None,
@@ -76,6 +82,7 @@ def shuffle(
                 shards=shards,
                 format=format,
                 header=header,
+                quotes=quotes,
                 tmp=tmp,
                 overwrite=overwrite,
                 executor=executor,
@@ -138,12 +145,12 @@ def inspect(
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Leave by the road that cleans up.
     gc.set_threshold(1_000_000)  # Collections during the imports, and at exit, would take a tenth of a short run.
     atexit.register(gc.freeze)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin while NumPy loads.
     try:
-        app(prog_name="croupier")
+        with clean_exit_on_signals():
+            app(prog_name="croupier")
     except (ValueError, TypeError, OSError, ImportError, MemoryError, NotImplementedError) as error:
         full = "No space left" in str(error) or "File too large" in str(error)
         display.say(f"croupier: error: {error}" + " Free some space, or choose another --tmp or output." * full)

@@ -7,7 +7,7 @@ way to add a row group that is already encoded.
 import shutil
 from typing import IO, Any, NamedTuple
 
-from croupier.sources.parquet.thrift import MAGIC, STRUCT, Found, Plan, number, parts_of, spelled, walk
+from croupier.sources.parquet.thrift import MAGIC, STRUCT, Found, Plan, list_header, number, parts_of, spelled, walk
 
 _CHUNK: Plan = {3: dict.fromkeys((9, 10, 11, 14), "offset"), 2: "offset", 4: "offset", 6: "offset"}
 _GROUP: Plan = {1: _CHUNK, 3: "rows", 5: "offset", 7: "ordinal"}
@@ -61,7 +61,7 @@ class Joiner:
         (_, rows, after_rows), (_, groups, after_groups) = found
         count = self._groups
         head = footer[:rows] + spelled(2 * self._rows) + footer[after_rows:groups]
-        head += bytes([min(count, 15) << 4 | STRUCT]) + spelled(count) * (count >= 15)
+        head += list_header(count)
         size = len(head) + self._entries.tell() + len(footer) - after_groups
         if size >= 2**31:
             raise ValueError(f"{count} row groups are too many for one Parquet footer. Raise memory, or use shards.")

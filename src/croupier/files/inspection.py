@@ -61,12 +61,12 @@ def _labels(reader: BlockReader, blocks: list[Block], label: str) -> Any:
 
 def mixing(scan: ParquetScan, feed: ParquetFeed, label: str, batch_size: int, seed: Parts | None) -> Mixing:
     """Follow an epoch's order, reading only the label column."""
-    schema = scan.source.schema([label])
+    schema = scan.columns.schema([label])
     if schema.types[0].num_fields or not feed.length:
         raise ValueError(f"The label column must have rows of plain values, but {label!r} is {schema.types[0]}.")
     sized = constant_width(schema.types[0]) is None
     groups = [group._replace(sizes=(32 * group.rows,) * sized) for group in feed.row_groups]
-    reader = BlockReader(scan.source, schema, groups, None, feed.memory)
+    reader = BlockReader(scan.columns, schema, groups, None, feed.memory)
     batch_size, totals, batches = min(batch_size, feed.length), Counter[str](), []
     step, done = max(batch_size, feed.length // _SAMPLED_BATCHES), 0
     values: dict[str, Any] = {}

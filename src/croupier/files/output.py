@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from croupier.files.inputs import STANDARD, Found, is_pipe
+from croupier.runtime.signals import signals_deferred
 from croupier.sources.formats import kind_of
+from croupier.sources.listing import STANDARD, File, is_pipe
+from croupier.sources.storage import redacted
 
 _SHARD = re.compile(r"part-\d{5,}(\..*)?")
 
@@ -45,16 +47,20 @@ class Target(NamedTuple):
 
 
 class Output(contextlib.ExitStack):
-    """Checks the output, and on entering makes hidden folders for work, which leaving removes."""
+    """The output of a shuffle, and the hidden folders in which it is made. Leaving the context removes those."""
 
-    def __init__(self, name: str, shards: int | None, found: Found, tmp: Any, overwrite: bool) -> None:
+    def __init__(
+        self, name: str, shards: int | None, inputs: list[File], format: str, tmp: Any, overwrite: bool
+    ) -> None:
         super().__init__()
         self.name, self._tmp, self._overwrite = name, tmp, overwrite
         self.is_pipe, self._path = is_pipe(name), Path(name).expanduser().resolve()
         self._is_folder = shards is not None or name.endswith(("/", os.sep)) or self._path.is_dir()
         if "://" in name:
-            raise ValueError(f"The output must be on a mounted file system, but is {name!r}. Copy it there afterwards.")
-        if self.is_pipe and (shards is not None or found.format == "parquet"):
+            raise ValueError(
+                f"The output must be on a mounted file system, but is {redacted(name)!r}. Copy it there afterwards."
+            )
+        if self.is_pipe and (shards is not None or format == "parquet"):
             raise ValueError(
                 "Shards and Parquet cannot go to standard output or a pipe. Name a file or folder as the output."
             )
@@ -62,23 +68,35 @@ class Output(contextlib.ExitStack):
             raise FileNotFoundError(f"tmp must be a folder, but there is none at {os.fspath(tmp)!r}. Make it first.")
         self._names = [self._path.name]
         if self._is_folder:
-            suffix = ".parquet" if found.format == "parquet" else kind_of(found.files[0].path).suffix
+            suffix = ".parquet" if format == "parquet" else kind_of(inputs[0].path).suffix
             self._names = [
-                f"part-{i:0{max(5, len(str(shards)))}}{suffix or '.' + found.format.replace('lines', 'txt')}"
+                f"part-{i:0{max(5, len(str(shards)))}}{suffix or '.' + format.replace('lines', 'txt')}"
                 for i in range(shards or 1)
             ]
-        if found.format == "parquet" and kind_of(self._names[0]).compression:
+        if format == "parquet" and kind_of(self._names[0]).compression:
             raise ValueError(
                 f"Parquet compresses its own pages, so {name!r} could not be read. End the name with .parquet."
             )
+        self.folder = (self._path if self._is_folder else self._path.parent).as_posix()
+        """The folder that will hold the output's files."""
+        self._inputs = [os.path.realpath(file.path) for file in inputs]
         if not self.is_pipe:
             self._check_existing()
-            replaced = [Path(file.path).resolve().is_relative_to(self._path) for file in found.files]
-            if any(replaced) and not all(replaced):
-                raise ValueError(
-                    f"The output {name!r} is among the inputs, beside others, so rows could end up twice. Write it "
-                    "elsewhere, or leave it out of the inputs."
-                )
+
+    def _check_inputs(self, replaced: list[Path]) -> None:
+        """Where some of the files to be replaced are inputs, the two must be just the same files."""
+        real, inputs = {os.path.realpath(path): path for path in replaced}, set(self._inputs)
+        if inputs & real.keys() and inputs - real.keys():
+            raise ValueError(
+                f"The output {self.name!r} is among the inputs, beside others, so rows could end up twice. Write it "
+                "elsewhere, or leave it out of the inputs."
+            )
+        if inputs & real.keys() and (spared := real.keys() - inputs):
+            raise ValueError(
+                f"The output {self.name!r} holds the inputs, and {len(spared)} more shards such as "
+                f"{real[min(spared)].name!r}, which replacing it would delete. Name them all as inputs, or write "
+                "elsewhere."
+            )
 
     def _check_existing(self) -> bool:
         """Whether there is something to replace."""
@@ -94,26 +112,29 @@ class Output(contextlib.ExitStack):
                 return False
         elif not path.exists():
             return False
+        self._check_inputs(list(path.iterdir()) if path.is_dir() else [path])
         if not self._overwrite:
             raise FileExistsError(f"{self.name!r} exists. Name another output, or pass --overwrite (overwrite=True).")
         return True
 
     def _hidden(self, parent: Any) -> Path:
-        folder = Path(tempfile.mkdtemp(prefix=".croupier-", dir=parent))
-        self.callback(shutil.rmtree, folder, ignore_errors=True)
+        with signals_deferred():
+            folder = Path(tempfile.mkdtemp(prefix=".croupier-", dir=parent)).absolute()
+            self.callback(_remove, folder)
         return folder
 
-    def __enter__(self) -> "Output":
+    def prepare(self) -> None:
+        """Make the folders for work, and settle `spill` and `targets`."""
         if self.is_pipe:
-            self.spill, self.targets = self._hidden(self._tmp) / "spill", [Target(self.name, None, None, False)]
-            return self
+            self.spill, self.targets = self._hidden(self._tmp), [Target(self.name, None, None, False)]
+            return
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._work, replacing = self._hidden(self._path.parent), self._check_existing()
-        (self._work / "new").mkdir()
-        self.spill = (self._work if self._tmp is None else self._hidden(self._tmp)).absolute() / "spill"
+        self.spill = (self._work if self._tmp is None else self._hidden(self._tmp)) / "spill"
+        for folder in (self._work / "new", self.spill):
+            folder.mkdir()
         paths = (str(self._work / "new" / name) for name in self._names)
         self.targets = [Target(path, self._work, kind_of(path).compression, replacing) for path in paths]
-        return self
 
     def publish(self) -> list[str]:
         """Move the finished files to their place, and return their paths."""
@@ -122,11 +143,20 @@ class Output(contextlib.ExitStack):
         new, old = self._work / "new" if self._is_folder else Path(self.targets[0].path), self._work / "old"
         if self._check_existing() and self._path.is_dir() == self._is_folder:
             shutil.copymode(self._path, new)
-        if self._path.exists() and (self._is_folder or self._path.is_dir()):  # A folder cannot be replaced in one step.
-            self._path.rename(old)
-        try:
-            new.replace(self._path)
-        finally:
-            if old.exists() and not self._path.exists():
-                old.rename(self._path)
+        with signals_deferred():
+            if self._path.exists() and (self._is_folder or self._path.is_dir()):  # No one step replaces a folder.
+                self._path.rename(old)
+            try:
+                new.replace(self._path)
+            finally:
+                if old.exists() and not self._path.exists():
+                    old.rename(self._path)
         return [str(self._path / name) for name in self._names] if self._is_folder else [str(self._path)]
+
+
+def _remove(folder: Path) -> None:
+    """A folder is first renamed, so that a thread which is still at work can put nothing more in it."""
+    with signals_deferred():
+        with contextlib.suppress(OSError):
+            folder = folder.rename(folder.with_name(f"{folder.name}-done"))
+        shutil.rmtree(folder, ignore_errors=True)

@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -64,13 +64,24 @@ def _repeats_itself(column: Any) -> bool:
     return bool(distinct <= most * (1 - (1 - 1 / most) ** len(sample)))  # As many as `most` values would show.
 
 
-class ParquetWriter:
-    """Writes packed tables with the given schema and codec."""
+class WriterOptions(NamedTuple):
+    """What the output takes over from the inputs, by the names that PyArrow's writer has for it."""
 
-    def __init__(self, schema: Any, packing: Packing, codec: str, budget: int) -> None:
-        self._schema, self._packing, self._codec, self._budget = schema, packing, codec, budget
-        pq.ParquetWriter(sink := pa.BufferOutputStream(), schema).close()
-        self._empty = sink.getvalue()
+    compression: str
+    write_page_checksum: bool
+    use_deprecated_int96_timestamps: bool
+
+
+def empty_file(schema: Any, options: WriterOptions) -> Any:
+    pq.ParquetWriter(sink := pa.BufferOutputStream(), schema, **options._asdict()).close()
+    return sink.getvalue()
+
+
+class ParquetWriter:
+    """Writes packed tables. `empty` is a file with the schema and no rows, whose footer the output gets."""
+
+    def __init__(self, schema: Any, empty: Any, packing: Packing, options: WriterOptions, budget: int) -> None:
+        self._schema, self._empty, self._packing, self._options, self._budget = schema, empty, packing, options, budget
         self._paths = open_reader(pa.BufferReader(self._empty)).column_paths
         # Booleans would get run lengths, which are slow to write and which a shuffle leaves short.
         self._encodings = {field.name: "PLAIN" for field in schema if pa.types.is_boolean(field.type)}
@@ -87,7 +98,7 @@ class ParquetWriter:
         table = pa.Table.from_arrays(list(map(_in_pages, columns)), schema=schema)
         dotted = {".".join(path) for path in self._paths if path[0] not in plain}
         options = {
-            "compression": self._codec,
+            **self._options._asdict(),
             "use_dictionary": list(dotted - self._encodings.keys()),
             "column_encoding": self._encodings,
             "write_batch_size": _BATCH_ROWS,

@@ -3,8 +3,8 @@
 import concurrent.futures
 import itertools
 import os
-import uuid
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,17 +12,20 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from croupier.files import spill
-from croupier.files.inputs import Mapper, Piece, Progress, Scanned, find
+from croupier.files.inputs import Piece, Progress, Scanned, find
 from croupier.files.lots import Lots
 from croupier.files.output import Output, Target
 from croupier.files.segments import Placed
+from croupier.files.tasks import Tasks
 from croupier.files.text_inputs import scan_text
 from croupier.order.permutation import Permutation
 from croupier.order.seeds import Parts, Seed, plain_seed, seed_parts
 from croupier.order.span import Span
 from croupier.runtime.arguments import byte_count, flag, whole
 from croupier.runtime.memory import Array
-from croupier.sources.paths import Paths, as_list
+from croupier.runtime.signals import clean_exit_on_signals
+from croupier.sources.storage import Paths
+from croupier.sources.text.dialect import TextFormat
 
 LEAST_MEMORY = 1 << 12
 _MOST_SCATTER_TASKS = 2000
@@ -46,6 +49,7 @@ def shuffle_files(
     shards: int | None = None,
     format: str | None = None,
     header: bool = True,
+    quotes: bool | None = None,
     tmp: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     executor: concurrent.futures.Executor | None = None,
@@ -59,6 +63,8 @@ def shuffle_files(
         memory: the budget, for each task. A text record may take a sixteenth of it.
         format: "parquet", "csv", "tsv", "jsonl" or "lines". By default the extension says.
         header: whether CSV and TSV files start with a header.
+        quotes: whether a quoted field of a CSV or TSV file may hold line ends. By default it may, but a TSV file that
+            can be read both ways is an error.
         tmp: the folder for spill files. By default they go beside the output.
         overwrite: replace an existing output.
         executor: runs the tasks. Its workers must see the inputs, `tmp` and the output at the same paths.
@@ -66,44 +72,31 @@ def shuffle_files(
     """
     parts, budget, name = seed_parts(seed), byte_count("memory", memory, LEAST_MEMORY), os.fspath(output)
     shards = None if shards is None else whole("shards", shards, 1, 10**6)
-    inputs = as_list(inputs)
-    found, report = find(inputs, format, name), progress or _quiet
-    mapper = None if executor is None else partial(_on, executor)
-    with Output(name, shards, found, tmp, flag("overwrite", overwrite)) as out:
-        if found.format == "parquet":
+    header, quotes = flag("header", header), None if quotes is None else flag("quotes", quotes)
+    (listing, format), report = find(inputs, format, name), progress or _quiet
+    with clean_exit_on_signals(), Output(name, shards, listing.files, format, tmp, flag("overwrite", overwrite)) as out:
+        out.prepare()
+        tasks = None if executor is None else out.enter_context(closing(Tasks(executor, out.spill)))
+        if format == "parquet":
             from croupier.files.parquet_inputs import scan_parquet_inputs
-            from croupier.sources.parquet.files import open_files
 
-            if any(file.size < 0 for file in found.files):
-                raise ValueError("Parquet cannot be read from standard input or a pipe. Save it to a file first.")
-            scanned = scan_parquet_inputs(open_files(inputs, sort=False), budget, executor is not None)
+            scanned = scan_parquet_inputs(listing, out.folder, budget, tasks is not None)
         else:
-            scanned = scan_text(
-                found, flag("header", header), budget, mapper, lambda: out.spill / uuid.uuid4().hex, report
-            )
+            scanned = scan_text(listing, TextFormat(format, header, quotes), budget, tasks, out.spill, report)
         order = Permutation(sum(piece.records for piece in scanned.pieces), parts)
         bounds = [order.n * i // len(out.targets) for i in range(len(out.targets) + 1)]
         size = sum(piece.size for piece in scanned.pieces)
-        out.spill.mkdir(exist_ok=True)
         lots = Lots(scanned.writer, scanned.lot_bytes, size // (order.n or 1), budget, out.spill)
         if size <= budget:
             spilled = _in_memory(scanned.pieces, order, bounds, out.targets, lots, report)
         else:
-            room = budget // 2 if found.format == "parquet" else budget  # Its reader and writer need the rest.
-            spilled = _through_spill(scanned, order, bounds, out, lots, room, mapper, report)
+            room = budget // 2 if format == "parquet" else budget  # Its reader and writer need the rest.
+            spilled = _through_spill(scanned, order, bounds, out, lots, room, tasks, report)
         return Shuffled(order.n, plain_seed(parts), out.publish(), spilled)
 
 
 def _quiet(phase: str, done: int, total: int | None) -> None:
     pass
-
-
-def _on(executor: concurrent.futures.Executor, task: Callable[[Any], Any], jobs: list[Any]) -> Iterator[Any]:
-    futures = [executor.submit(task, job) for job in jobs]
-    try:
-        yield from (future.result() for future in futures)
-    finally:  # No task may still be writing when its folder is removed.
-        concurrent.futures.wait([future for future in futures if not future.done() and not future.cancel()])
 
 
 def _in_memory(
@@ -121,7 +114,7 @@ def _scatter(
     order: Permutation,
     lengths: list[int],
     memory: int,
-    report: Callable[[int], None] | None,
+    report: Callable[[int], None],
     job: tuple[Path, int, list[Piece]],
 ) -> Array:
     """A task: spill some pieces, the first of whose records has the given number."""
@@ -132,21 +125,18 @@ def _scatter(
             for table in piece.read():
                 yield table, order.inverse[first : first + len(table)]
                 first += len(table)
-                if report:
-                    report(len(table))
+                report(len(table))
 
     return spill.scatter(placed(first), lengths, memory, path)
 
 
-def _gather(
-    lots: Lots, memory: int, report: Callable[[int], None] | None, job: tuple[Target, list[spill.Bucket]]
-) -> None:
+def _gather(lots: Lots, memory: int, report: Callable[[int], None], job: tuple[Target, list[spill.Bucket]]) -> None:
     """A task: write one output file from its buckets."""
     parts = itertools.starmap(
         lambda table, order: (lots.writer.rows(table), Span(order, 0, len(table))),
         spill.ordered(job[1], memory, lots.folder),
     )
-    lots.write(job[0], parts, report or (lambda rows: None))
+    lots.write(job[0], parts, report)
 
 
 def _through_spill(
@@ -156,7 +146,7 @@ def _through_spill(
     out: Output,
     lots: Lots,
     memory: int,
-    mapper: Mapper | None,
+    tasks: Tasks | None,
     progress: Progress,
 ) -> int:
     pieces, size = scanned.pieces, sum(piece.size for piece in scanned.pieces)
@@ -166,17 +156,17 @@ def _through_spill(
     ]
     lengths = list(itertools.chain(*by_shard))
 
-    def run(phase: str, task: Callable[..., Any], jobs: list[Any], rows: list[int], mapper: Mapper | None) -> list[Any]:
-        if mapper is None:
+    def run(phase: str, task: Callable[..., Any], jobs: list[Any], rows: list[int], tasks: Tasks | None) -> list[Any]:
+        if tasks is None:
             return [task(lambda done: progress(phase, done, order.n), job) for job in jobs]
         results = []
-        for result, done in zip(mapper(partial(task, None), jobs), rows, strict=True):
+        for result, done in zip(tasks.map(task, jobs), rows, strict=True):
             results.append(result)
             progress(phase, done, order.n)
         return results
 
     # Without an executor there is one task, and so one spill file.
-    each = size if mapper is None else max(memory, size // _MOST_SCATTER_TASKS)
+    each = size if tasks is None else max(memory, size // _MOST_SCATTER_TASKS)
     jobs: list[tuple[Path, int, list[Piece]]] = []
     used, first = each, 0
     for piece in pieces:
@@ -186,11 +176,11 @@ def _through_spill(
         jobs[-1][2].append(piece)
         used, first = used + piece.size, first + piece.records
     rows = [sum(piece.records for piece in job[2]) for job in jobs]
-    indexes = run("Spilling", partial(_scatter, order, lengths, memory), jobs, rows, mapper)
+    indexes = run("Spilling", partial(_scatter, order, lengths, memory), jobs, rows, tasks)
     buckets = iter(spill.buckets_in(lengths, [(job[0], index) for job, index in zip(jobs, indexes, strict=True)]))
     shards = [
         (target, list(itertools.islice(buckets, len(own)))) for target, own in zip(out.targets, by_shard, strict=True)
     ]
     gather = partial(_gather, lots, memory)
-    run("Writing", gather, shards, list(map(sum, by_shard)), None if out.is_pipe else mapper)
+    run("Writing", gather, shards, list(map(sum, by_shard)), None if out.is_pipe else tasks)
     return sum(int(index[-1, -1]) for index in indexes)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import sys
+import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -12,15 +13,17 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.fs import LocalFileSystem
 
-from croupier.files.inputs import RECORD_BYTES, STANDARD, Found, Mapper, Piece, Progress, Scanned
+from croupier.files.inputs import RECORD_BYTES, Piece, Progress, Scanned
+from croupier.files.tasks import Tasks
 from croupier.rows.arrow import UnchunkedRows
 from croupier.rows.arrow_types import offsets_of
 from croupier.rows.base import Rows
 from croupier.runtime.memory import Array, Memory, Recycler
 from croupier.runtime.threads import parallel_ranges
 from croupier.sources.formats import kind_of
-from croupier.sources.paths import File
-from croupier.sources.text.dialect import SAMPLE_BYTES, Dialect, sniff
+from croupier.sources.listing import STANDARD, File, Listing
+from croupier.sources.storage import Storage, Version, redacted
+from croupier.sources.text.dialect import SAMPLE_BYTES, Dialect, TextFormat, sniff
 from croupier.sources.text.reader import SPARE_BYTES, TextReader
 
 _MOST_CHUNK_BYTES = 1 << 23
@@ -36,9 +39,8 @@ class _Text(NamedTuple):
 
 
 class _Job(NamedTuple):
-    system: Any
-    format: str
-    header: bool
+    storage: Storage
+    format: TextFormat
     memory: int
     piece_bytes: float
 
@@ -51,9 +53,9 @@ class _Job(NamedTuple):
             return contextlib.nullcontext(sys.stdin.buffer) if file.path == STANDARD else open(file.path, "rb")
         compression = kind_of(file.path).compression
         return (
-            self.system.open_input_stream(file.path, compression)
+            self.storage.system.open_input_stream(file.path, compression)
             if compression
-            else self.system.open_input_file(file.path)
+            else self.storage.system.open_input_file(file.path)
         )
 
 
@@ -70,11 +72,13 @@ def _as_table(records: Any) -> Any:
     return pa.Table.from_arrays([records], ["record"])
 
 
-def _read(job: _Job, file: File, dialect: Dialect, line_end: bytes, start: int, skip: int, count: int) -> Iterator[Any]:
+def _read(
+    job: _Job, file: File, version: Version | None, dialect: Dialect, line_end: bytes, start: int, skip: int, count: int
+) -> Iterator[Any]:
     """`count` records, after the first `skip` from byte `start` on."""
-    with job.open(file) as stream:
+    with _reading(job, file, version), job.open(file) as stream:
         stream.seek(start) if stream.seekable() else stream.read(start)
-        reader = TextReader(stream, file.path, dialect, job.memory // 16 + 2, line_end=line_end)
+        reader = TextReader(stream, redacted(file.path), dialect, job.memory // 16 + 2, line_end=line_end)
         for records, _ in reader.chunks(job.chunk_bytes, Recycler(job.memory // 2)):
             wanted, skip = records[skip:][:count], max(0, skip - len(records))
             count -= len(wanted)
@@ -99,7 +103,7 @@ def _read_whole(job: _Job, file: File) -> Array:
 
 
 def _changed(file: File) -> ValueError:
-    return ValueError(f"{file.path!r} has changed while it was read. Run again when nothing writes to it.")
+    return ValueError(f"{redacted(file.path)!r} has changed while it was read. Run again when nothing writes to it.")
 
 
 class _Counter:
@@ -108,7 +112,7 @@ class _Counter:
     def __init__(
         self,
         job: _Job,
-        spool: Callable[[], Path] | None = None,
+        spool: Path | None = None,
         progress: Callable[[int], None] | None = None,
         room: int = 0,
     ) -> None:
@@ -117,12 +121,13 @@ class _Counter:
         self._copies: list[tuple[Path, list[Any]]] = []  # A pipe cannot be read again, so it needs a copy.
 
     def count(self, file: File) -> _Text:
-        job, name = self._job, file.path
-        with job.open(file) as stream, _naming(file.path):
+        job, name = self._job, redacted(file.path)
+        version = job.storage.version(file.path) if file.size >= 0 else None
+        with _reading(job, file, version), job.open(file) as stream:
             sample = stream.read(SAMPLE_BYTES)
-            dialect = sniff(sample, file.path, job.format, job.header)
-            offset = len(dialect.bom)
-            reader = TextReader(stream, file.path, dialect, job.memory // 16, sample[offset:])
+            dialect = sniff(sample, name, job.format)
+            offset = dialect.start
+            reader = TextReader(stream, name, dialect, job.memory // 16, sample[offset:], line=dialect.first_line)
             header, parts, splittable = None, [[offset, 0, 0, 0]], file.size >= 0 and not kind_of(file.path).compression
             copy = self._start_copy() if file.size < 0 else None
             if splittable and self.kept is not None and SAMPLE_BYTES < file.size <= self._room:
@@ -132,7 +137,7 @@ class _Counter:
             for records, size in chunks:
                 if splittable and parts[-1][3] > job.piece_bytes:
                     parts.append([offset, 0, 0, 0])
-                if header is None and job.header and len(records):
+                if header is None and job.format.header and len(records):
                     header, records, parts[-1][1] = records[0].as_py(), records[1:], 1
                 parts[-1][2:] = parts[-1][2] + len(records), parts[-1][3] + _size(records)
                 offset += size
@@ -140,9 +145,13 @@ class _Counter:
                 if self._progress:
                     self._progress(size)
         if copy is not None:
-            file, parts[0][:2], job = File(copy[0].as_posix(), 0), (0, 0), job._replace(system=LocalFileSystem())
+            file, parts[0][:2], job = (
+                File(copy[0].as_posix(), 0),
+                (0, 0),
+                job._replace(storage=Storage(LocalFileSystem())),
+            )
         pieces = [
-            Piece(count, size, partial(_read, job, file, dialect, reader.line_end, start, skip, count))
+            Piece(count, size, partial(_read, job, file, version, dialect, reader.line_end, start, skip, count))
             for start, skip, count, size in parts
             if count
         ]
@@ -150,7 +159,7 @@ class _Counter:
 
     def _start_copy(self) -> tuple[Path, list[Any]]:
         assert self._spool is not None
-        self._copies.append((self._spool(), []))
+        self._copies.append((self._spool / uuid.uuid4().hex, []))
         return self._copies[-1]
 
     def _keep(self, records: Any, copy: tuple[Path, list[Any]] | None) -> None:
@@ -163,24 +172,26 @@ class _Counter:
         self.kept = None
         for path, waiting in self._copies:
             if waiting:
-                path.parent.mkdir(exist_ok=True)
                 with path.open("ab") as stream:
                     stream.writelines(map(_bytes_of, waiting))
                 waiting.clear()
 
 
 @contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
+def _reading(job: _Job, file: File, version: Version | None) -> Iterator[None]:
+    """Name the file in an error, and make sure afterwards that it is still the one that was counted."""
     try:
         yield
     except OSError as error:
         if error.errno is not None:
             raise
-        raise OSError(f"Cannot read {path!r}: {error}. Repair that file, or leave it out.") from error
+        raise OSError(redacted(f"Cannot read {file.path!r}: {error}. Repair that file, or leave it out.")) from None
+    if version is not None:
+        job.storage.check_unchanged(file.path, version)
 
 
-def _count_alone(job: _Job, file: File) -> _Text:
-    return _Counter(job).count(file)
+def _count_alone(job: _Job, report: Callable[[int], None], file: File) -> _Text:
+    return _Counter(job, progress=report).count(file)
 
 
 class _Writer(NamedTuple):
@@ -198,19 +209,20 @@ class _Writer(NamedTuple):
 
 
 def scan_text(
-    found: Found, header: bool, memory: int, mapper: Mapper | None, spool: Callable[[], Path], progress: Progress
+    found: Listing, format: TextFormat, memory: int, tasks: Tasks | None, spool: Path, progress: Progress
 ) -> Scanned:
-    header = header and found.format in ("csv", "tsv")
-    job = _Job(found.system, found.format, header, memory, math.inf if mapper is None else memory)
+    """`spool` is a folder for copies of pipes."""
+    format = format._replace(header=format.header and format.name in ("csv", "tsv"))
+    job = _Job(found.storage, format, memory, math.inf if tasks is None else memory)
     plain = all(file.size >= 0 and not kind_of(file.path).compression for file in found.files)
     total = sum(max(0, file.size) for file in found.files)
     counter = _Counter(
         job, spool, lambda size: progress("Counting", size, total if plain else None), memory * (total <= memory)
     )
-    if mapper is None or total <= memory or any(file.size < 0 for file in found.files):
+    if tasks is None or total <= memory or any(file.size < 0 for file in found.files):
         texts = [counter.count(file) for file in found.files]
     else:
-        texts = list(mapper(partial(_count_alone, job), found.files))
+        texts = list(tasks.map(partial(_count_alone, job), found.files))
     headed = [text for text in texts if text.header is not None]
     for text in headed:
         ours, first = ((each.header or b"").rstrip(b"\r\n") for each in (text, headed[0]))
@@ -219,7 +231,7 @@ def scan_text(
                 f"{text.name!r} has the header {ours[:200].decode(errors='replace')!r}, but {headed[0].name!r} has "
                 f"{first[:200].decode(errors='replace')!r}. Give all inputs one header, or say that they have none."
             )
-    top = (b"" if found.format == "jsonl" else texts[0].dialect.bom) + ((headed[0].header or b"") if headed else b"")
+    top = (b"" if format.name == "jsonl" else texts[0].dialect.bom) + ((headed[0].header or b"") if headed else b"")
     pieces = [piece for text in texts for piece in text.pieces]
     if pieces and (kept := counter.kept) is not None:
         pieces = [Piece(sum(map(len, kept)), sum(piece.size for piece in pieces), partial(map, _as_table, kept))]

@@ -13,7 +13,7 @@ from croupier.order.windows import Block
 from croupier.rows.arrow_types import index_list, plain_type, stored_bytes
 from croupier.rows.numeric import as_dense
 from croupier.sources.parquet.blocks import BlockReader
-from croupier.sources.parquet.files import ParquetFiles
+from croupier.sources.parquet.schema import Columns
 from croupier.sources.parquet.survey import Group, constant_width, mostly_coded
 
 # Each batch that is read looks its dictionary up among all the values, which must cost little beside its rows.
@@ -30,6 +30,8 @@ class Vocabulary(NamedTuple):
 
     name: str
     values: Any
+    whole: bool = False
+    """Whether the values are categories, which each row group is to list in full and in their order."""
 
     def codes(self, array: Any) -> Any:
         """The int32 codes of some values, with their nulls."""
@@ -44,7 +46,9 @@ class Vocabulary(NamedTuple):
         return places.take(array.indices)
 
     def spelled(self, codes: Any) -> Any:
-        """A dictionary array, with just the values that `codes` stand for."""
+        """A dictionary array, as a rule with just the values that `codes` stand for."""
+        if self.whole:
+            return pa.DictionaryArray.from_arrays(codes, self.values, safe=False)
         used, indices = unique(as_dense(codes, (), len(self.values), self.name), return_inverse=True)
         values = self.values.take(index_list(used[used < len(self.values)].astype(np.int64)))
         indices = indices.astype(np.min_scalar_type(len(values)))  # The writer is quickest with narrow ones.
@@ -52,7 +56,7 @@ class Vocabulary(NamedTuple):
         return pa.DictionaryArray.from_buffers(kind, len(codes), [codes.buffers()[0], pa.py_buffer(indices)], values)
 
 
-def vocabularies(files: ParquetFiles, schema: Any, groups: Sequence[Group], memory: int) -> dict[str, Vocabulary]:
+def vocabularies(columns: Columns, schema: Any, groups: Sequence[Group], memory: int) -> dict[str, Vocabulary]:
     """Read the text columns that are stored as codes, and keep the values of those that have few."""
     coded = mostly_coded(groups)
     fields = [field for field in schema if field.name in coded and not pa.types.is_dictionary(field.type)]
@@ -63,7 +67,7 @@ def vocabularies(files: ParquetFiles, schema: Any, groups: Sequence[Group], memo
     known, lock = {field.name: pa.nulls(0, plain_type(field.type)) for field in fields}, threading.Lock()
     places = [i for i, field in enumerate(f for f in schema if constant_width(f.type) is None) if field.name in known]
     narrowed = [group._replace(sizes=tuple(group.sizes[i] for i in places)) for group in groups]
-    reader = BlockReader(files, pa.schema(fields), narrowed, None, memory // 2, frozenset(known))
+    reader = BlockReader(columns, pa.schema(fields), narrowed, None, memory // 2, frozenset(known))
 
     def note(block: int, at: int, names: tuple[str, ...], batch: Any) -> None:
         for name, array in zip(names, batch.columns, strict=True):

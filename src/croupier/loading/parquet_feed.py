@@ -46,8 +46,8 @@ class ParquetFeed(Feed):
         )
         self.slab_limit = max(memory // 64, min(memory // 40, (memory - TIGHT_MEMORY) // 24))
         files: list[tuple[Any, ...]] = [
-            (scan.source.relative(part), part.size, part.group_rows)
-            for part in scan.source.parts
+            (scan.columns.files.relative(part), part.version.size, part.group_rows)
+            for part in scan.columns.files.files
             if any(part.group_rows)
         ]
         passed = [group.passed for group in self.row_groups]
@@ -79,7 +79,7 @@ class ParquetFeed(Feed):
             for number in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop)):
                 visits.setdefault(number, []).append((max(start, starts[number]), min(stop, starts[number + 1])))
         scan = self._scan
-        reader = BlockReader(scan.source, scan.schema, self.row_groups, scan.filter, self.memory, self._coded)
+        reader = BlockReader(scan.columns, scan.schema, self.row_groups, scan.filter, self.memory, self._coded)
         size = min(self.rule.capacity, sum(self.sizes)) * 9 // 8 if self._layout.in_arrow else 0
         room = max(b - a for a, b in itertools.pairwise(starts)), size
         memory = MappedRecycler(self.rule.capacity * 3 // 2)

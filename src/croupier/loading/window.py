@@ -92,6 +92,8 @@ class Window(Rows):
             name, array = names[number], batch.column(number)
             for column, source, home, offset, width, _ in self._layout.uses[name]:
                 if home is None:
+                    if source.shape:  # Its nulls keep it in Arrow, but its lists must have that shape all the same.
+                        as_dense(array, source.shape, 0, name)
                     self._chunks.add(column.name, block, filled(_plain(array), source.fill))
                     continue
                 if column.name in self._codebooks:

@@ -1,5 +1,6 @@
 """Facts about Arrow's types and layouts."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,11 @@ import pyarrow as pa
 from pyarrow import types
 
 from croupier.runtime.memory import Array
+
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+"""Gives the address of the struct in a capsule of Arrow's C interface."""
 
 
 def is_text(kind: Any) -> bool:
@@ -49,19 +55,19 @@ def plain_type(kind: Any) -> Any:
     )
 
 
-def _types_in(kind: Any) -> list[Any]:
+def types_in(kind: Any) -> list[Any]:
     """A type's storage, and that of every field within it."""
     kind = getattr(kind, "storage_type", kind)
-    return [kind, *(inner for i in range(kind.num_fields) for inner in _types_in(kind.field(i).type))]
+    return [kind, *(inner for i in range(kind.num_fields) for inner in types_in(kind.field(i).type))]
 
 
 def has_text(kind: Any) -> bool:
-    return any(is_text(plain_type(inner)) for inner in _types_in(kind))
+    return any(is_text(plain_type(inner)) for inner in types_in(kind))
 
 
 def is_plain(kind: Any) -> bool:
     """Whether a type has no dictionary or view in it."""
-    return all(plain_type(inner) == inner for inner in _types_in(kind))
+    return all(plain_type(inner) == inner for inner in types_in(kind))
 
 
 def storage(array: Any) -> Any:

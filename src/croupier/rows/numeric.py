@@ -1,6 +1,7 @@
 """Arrow columns of numbers as NumPy arrays, exactly."""
 
 import math
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,19 +91,68 @@ def _flat(array: Any, fill: Any, name: str) -> Array:
     return np.where(validity(array), values, _null_value(dtype, fill, name))
 
 
+def is_spark_vector(kind: Any) -> bool:
+    """Whether a type is the struct in which Spark ML stores a vector, dense or sparse."""
+    named = types.is_struct(kind) and [field.name for field in kind] == ["type", "size", "indices", "values"]
+    return bool(named and is_list(kind["indices"].type) and is_list(kind["values"].type))
+
+
+def element_type(kind: Any) -> Any:
+    """Return the type of the values within any levels of lists."""
+    while is_list(kind := getattr(kind, "storage_type", kind)) or types.is_fixed_size_list(kind):
+        kind = kind.value_type
+    return plain_type(kind)
+
+
+def fill_value(kind: Any, fill: Any) -> Any:
+    """Return `fill` as an Arrow scalar of a type. It raises `ValueError` or `TypeError` if the type cannot hold it."""
+    fill = fill.item() if isinstance(fill, np.number | np.bool_) else fill
+    if types.is_decimal(kind) and isinstance(fill, int | float):
+        fill = Decimal(str(fill))
+    if types.is_temporal(kind) and isinstance(fill, float):  # PyArrow would cut it short.
+        raise TypeError(fill)
+    return pa.scalar(numpy_type(kind).type(fill) if is_number(kind) else fill, kind)
+
+
 def filled(array: Any, fill: Any) -> Any:
-    """Nulls replaced: in a list of numbers, the null elements with `fill`, and null lists with empty ones."""
+    """Nulls replaced: in a list, the null elements with `fill`, and null lists with empty ones."""
     if fill is None:
         return array
-    if pa.types.is_fixed_size_list(array.type):
+    if isinstance(array, pa.ExtensionArray):
+        return pa.ExtensionArray.from_storage(array.type, filled(array.storage, fill))
+    if types.is_fixed_size_list(array.type):
         return pa.FixedSizeListArray.from_arrays(filled(own_values(array), fill), type=array.type)
     if not is_list(array.type):
-        return (
-            array.cast(plain_type(array.type)).fill_null(pa.scalar(fill).cast(plain_type(array.type))).cast(array.type)
-        )
+        kind = plain_type(array.type)
+        return array.cast(kind).fill_null(fill_value(kind, fill)).cast(array.type)
     lengths = array.value_lengths().fill_null(0).to_numpy()
     offsets = np.concatenate([[0], lengths.cumsum()])
     return type(array).from_arrays(offsets, filled(array.flatten(), fill), array.type)
+
+
+def _wrong_length(name: str, shape: tuple[int, ...], size: int, wanted: int) -> ValueError:
+    return ValueError(
+        f"Column {name!r} is to have rows of shape {shape}, but has a list of {size} values where {wanted} belong. "
+        "Correct its entry in shapes, or leave that out."
+    )
+
+
+def _spark_vectors(array: Any, shape: tuple[int, ...], fill: Any, name: str) -> Array:
+    """A dense vector has only values. A sparse one also has its size, and the index of each value."""
+    is_sparse, values = _flat(array.field("type"), None, name) == 0, array.field("values")
+    if not is_sparse.any():
+        return as_dense(values, shape, fill, name)
+    width, sparse = math.prod(shape), array.filter(is_sparse)
+    sizes, (indices, offsets) = _flat(sparse.field("size"), 0, name), as_ragged(sparse.field("indices"), (), 0, name)
+    if (sizes != width).any():
+        raise _wrong_length(name, shape, sizes[np.argmax(sizes != width)], width)
+    stored = as_ragged(sparse.field("values"), (), 0 if fill is None else fill, name)
+    if not np.array_equal(stored.offsets, offsets) or (indices < 0).any() or (indices >= width).any():
+        raise ValueError(f"Column {name!r} has a sparse vector whose indices do not fit it. Write the file again.")
+    dense = np.zeros((len(array), width), stored.values.dtype)
+    dense[~is_sparse] = as_dense(values.filter(~is_sparse), (width,), fill, name)
+    dense[np.flatnonzero(is_sparse).repeat(np.diff(offsets)), indices] = stored.values
+    return dense.reshape(len(array), *shape)
 
 
 def as_dense(array: Any, shape: tuple[int, ...], fill: Any, name: str) -> Array:
@@ -115,6 +165,8 @@ def as_dense(array: Any, shape: tuple[int, ...], fill: Any, name: str) -> Array:
         dense = np.full((len(array), *shape), _null_value(present.dtype, fill, name))
         dense[validity(array)] = present
         return dense
+    if types.is_struct(array.type):
+        return _spark_vectors(array, shape, fill, name)
     inner = own_values(array)
     nested = bool(storage(inner).type.num_fields)
     size = getattr(array.type, "list_size", None)
@@ -123,10 +175,7 @@ def as_dense(array: Any, shape: tuple[int, ...], fill: Any, name: str) -> Array:
         lengths = np.diff(offsets_of(array))
         size = int(lengths[np.argmax(lengths != wanted)])
     if len(array) and size != wanted:
-        raise ValueError(
-            f"Column {name!r} is to have rows of shape {shape}, but has a list of {size} values where {wanted} belong. "
-            "Correct its entry in shapes, or leave that out."
-        )
+        raise _wrong_length(name, shape, size or 0, wanted)
     return as_dense(inner, shape[1:] if nested else (), fill, name).reshape(len(array), *shape)
 
 

@@ -1,6 +1,5 @@
 """Many narrow columns, stored side by side, so that gathering a row costs one cache miss and not one a column."""
 
-import ctypes
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 
 from croupier.kernels.cpu import records as kernels
 from croupier.kernels.cpu.intrinsics import LINE
+from croupier.rows.arrow_types import capsule_pointer
 from croupier.rows.layout import INDEX_BLOCK, Sliced, gather_bytes, row_cost
 from croupier.runtime.memory import FRESH, Array, Memory, address
 from croupier.runtime.threads import parallel_ranges
@@ -23,10 +23,6 @@ Piece = tuple[int, int, int]
 
 _MOST_BYTES = 1 << 10  # With wider records, a tile of them would not stay in the L1 cache while it is cut up.
 _WIDE_BYTES = 256  # A column this wide fills its cache lines by itself, so it is stored apart.
-
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 def field_bytes(field: Field) -> int:
@@ -97,7 +93,7 @@ class Packer:
         if len(self._numbers) < batch.num_columns:  # Older PyArrow crashes on exporting a view of short strings.
             batch = batch.select(self._numbers)
         _, capsule = batch.__arrow_c_array__()
-        exported, suspects = _capsule_pointer(capsule, b"arrow_array"), list[int]()
+        exported, suspects = capsule_pointer(capsule, b"arrow_array"), list[int]()
         for home, size, model in self._plans:
             table = model.copy()
             count = kernels.pack_batch(exported, table[4], table, address(stores[home]) + at * size, size)

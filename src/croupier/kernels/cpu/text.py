@@ -9,7 +9,7 @@ PADDING = 65
 """The text's array must have this many more bytes after it."""
 FINE, OPEN_QUOTE, STRAY_QUOTE = 0, 1, 2
 
-_LF, _CR, _QUOTE = 10, 13, 34
+_TAB, _LF, _CR, _QUOTE = 9, 10, 13, 34
 
 
 @kernel
@@ -68,3 +68,18 @@ def list_filled(text: Array, ends: Array, padding: tuple[int, int], out: Array) 
                 count += 1
                 break
     return count
+
+
+@kernel
+def find_joined_rows(text: Array, ends: Array, tabs: int) -> int:
+    """Return the first record of several lines whose first and last lines each have `tabs` tabs or more, or -1."""
+    for record in range(len(ends) - 1):
+        first, last, stop = -1, 0, ends[record + 1] - 1
+        for at in range(ends[record], stop - (stop > 0 and text[u64(stop)] == _LF and text[u64(stop - 1)] == _CR)):
+            byte = text[u64(at)]
+            last += byte == _TAB
+            if byte in (_LF, _CR):
+                first, last = last if first < 0 else first, 0
+        if min(first, last) >= tabs:
+            return record
+    return -1

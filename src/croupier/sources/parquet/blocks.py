@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -11,9 +11,13 @@ from croupier.order.windows import COLUMN_READER_BYTES, Block, reader_allowance
 from croupier.rows.arrow_types import has_text
 from croupier.runtime.pool import is_closing
 from croupier.runtime.threads import get_num_threads, parallel_map, threads_at_hand
-from croupier.sources.parquet.files import CHUNK_FOOTER_BYTES, ParquetFiles
-from croupier.sources.parquet.reader import CODE, GroupReader, OpenFile, with_codes
-from croupier.sources.parquet.survey import Filter, Group, constant_width
+from croupier.sources.parquet.files import CHUNK_FOOTER_BYTES
+from croupier.sources.parquet.reader import CODE, GroupReader, OpenFile, passing, with_codes
+from croupier.sources.parquet.schema import Columns
+from croupier.sources.parquet.survey import Group, constant_width
+
+if TYPE_CHECKING:
+    from croupier.sources.parquet.filters import Filter
 
 Sink = Callable[[int, int, tuple[str, ...], Any], None]
 """Takes the number of a block, a row's offset within it, some columns' names, and a batch of them from that row on."""
@@ -68,15 +72,16 @@ class BlockReader:
 
     def __init__(
         self,
-        files: ParquetFiles,
+        columns: Columns,
         schema: Any,
         groups: Sequence[Group],
-        where: Filter | None,
+        where: "Filter | None",
         memory: int,
         coded: frozenset[str] = frozenset(),
     ) -> None:
         """The columns in `coded` come as dictionary arrays from the groups that store them so."""
-        self._files, self._schema, self._groups, self._where, self._coded = files, schema, groups, where, coded
+        self._files = columns.files
+        self._columns, self._schema, self._groups, self._where, self._coded = columns, schema, groups, where, coded
         self._widths = [constant_width(field.type) for field in schema]
         self._texts = [has_text(field.type) for field in schema]
         self._in_flight = max(min(memory // 5, (memory - TIGHT_MEMORY // 2) // 4), _LEAST_IN_FLIGHT)
@@ -93,7 +98,7 @@ class BlockReader:
         """Once this is set, `read` returns early, with its work unfinished."""
 
     def _bundles(self, group: Group) -> list[_Bundle]:
-        stored = self._files.parts[group.file].group_rows[group.number]
+        stored = self._files.files[group.file].group_rows[group.number]
         key = stored, group.rows, group.sizes
         if key in self._plans:
             return self._plans[key]
@@ -163,7 +168,7 @@ class BlockReader:
 
     def _footer(self, index: int) -> Any:
         """A file's footer. Those of several row groups are kept while there is room, and so is the latest."""
-        part = self._files.parts[index]
+        part = self._files.files[index]
         if part.footer is not None or len(part.group_rows) == 1:  # Opening the file for its rows reads it.
             return part.footer
         if (footer := self._latest_footer.get(index, self._footers.get(index))) is None:
@@ -178,19 +183,19 @@ class BlockReader:
         self, number: int, block: Block, bundles: list[Any], kept: dict[tuple[int, int], bool], sink: Sink
     ) -> None:
         group = self._groups[block.group]
-        part = self._files.parts[group.file]
-        small = part.size // len(part.group_rows) <= self._in_flight and block.stop - block.start == group.rows
+        part = self._files.files[group.file]
+        small = part.version.size // len(part.group_rows) <= self._in_flight and block.stop - block.start == group.rows
         footer, coded = self._footer(group.file), group.coded & self._coded
-        shared = OpenFile(self._files, group.file, small, footer, coded)
+        shared = OpenFile(self._columns, group.file, small, footer, coded)
         mask = None
         for index, (schema, batch_rows, *_) in bundles:
             key = block.group, index
             reader = self._open.pop(key, None)
             if reader is None:
                 if mask is None and self._where and group.rows < part.group_rows[group.number]:
-                    plain = OpenFile(self._files, group.file, small, footer) if coded else shared
-                    mask = self._where.mask(plain, group.number)
-                file = OpenFile(self._files, group.file, False, footer, coded) if key in kept else shared
+                    plain = OpenFile(self._columns, group.file, small, footer) if coded else shared
+                    mask = passing(plain, group.number, self._where.schema, self._where.expression)
+                file = OpenFile(self._columns, group.file, False, footer, coded) if key in kept else shared
                 reader = GroupReader(file, group.number, schema, batch_rows, mask)
             offset, names = 0, tuple(schema.names)
             for batch in reader.read(block.start, block.stop):
@@ -203,3 +208,4 @@ class BlockReader:
                 if kept[key]:
                     reader.decode_the_rest()
                 self._open[key] = reader
+        self._files.check_unchanged(part)

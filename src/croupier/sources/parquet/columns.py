@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from croupier.rows.arrow_types import plain_type
-from croupier.rows.numeric import needs_fill, numbers_in
+from croupier.rows.numeric import element_type, fill_value, is_spark_vector, needs_fill, numbers_in
 from croupier.runtime.arguments import whole
-from croupier.sources.parquet.schema import exact_common_dtype
 from croupier.sources.parquet.survey import Group, constant_width
+from croupier.sources.parquet.widening import exact_common_dtype
 
 
 class Source(NamedTuple):
@@ -75,6 +75,8 @@ class Selection:
     def _source(self, field: Any) -> Source:
         name, numbers = field.name, numbers_in(plain_type(field.type))
         shape = self._shapes.get(name)
+        if shape is not None and is_spark_vector(field.type):
+            numbers = numbers_in(field.type["values"].type)
         if shape is not None:
             levels = () if numbers is None else numbers.sizes
             if (
@@ -83,7 +85,8 @@ class Selection:
                 or (numbers and numbers.shape and math.prod(numbers.shape) != math.prod(shape))
             ):
                 raise ValueError(f"shapes gives {name!r} the shape {shape}, which its type, {field.type}, cannot have.")
-        fill = self._fills.get(name, None if numbers is None else self._fill)
+        numeric = numbers is not None or pa.types.is_decimal(element_type(field.type))
+        fill = self._fills.get(name, self._fill if numeric else None)
         if fill is not None and not _holds(field.type, numbers, fill):
             raise ValueError(
                 f"fill_null is {fill!r} for column {name!r}, whose type, {field.type}, cannot hold that exactly. "
@@ -121,8 +124,9 @@ def decoded_sizes(schema: Any, groups: Sequence[Group], columns: Sequence[Column
     """The bytes of each row group, as a batch's `columns` or as the files' own. Stored states depend on them."""
     uses, stacked = dict.fromkeys(schema.names, int(columns is None)), 0
     for column in columns or ():
-        if len(column.sources) > 1 and column.dtype is not None:
-            stacked += column.shape[0] * column.dtype.itemsize
+        rebuilt = len(column.sources) > 1 or is_spark_vector(schema.field(column.sources[0].name).type)
+        if rebuilt and column.dtype is not None:
+            stacked += math.prod(column.shape) * column.dtype.itemsize
         else:
             uses[column.sources[0].name] += 1
     widths = [(constant_width(field.type), uses[field.name]) for field in schema]
@@ -160,9 +164,9 @@ def _stacked(
 def _holds(kind: Any, numbers: Any, fill: Any) -> bool:
     try:
         if numbers is None:
-            return bool(pa.scalar(fill, plain_type(kind)).is_valid)
+            return bool(fill_value(element_type(kind), fill).is_valid)
         return isinstance(fill, int | float | np.number | np.bool_) and (
             numbers.dtype.kind == "f" or bool(numbers.dtype.type(fill) == fill)
         )
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, ArithmeticError, NotImplementedError):
         return False

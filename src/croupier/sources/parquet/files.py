@@ -1,168 +1,144 @@
-"""A set of Parquet files: what their footers say."""
+"""A set of Parquet files, as their footers describe them."""
 
-import difflib
-import itertools
+import json
 import posixpath
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import fs
 
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.pool import Lanes
 from croupier.runtime.threads import parallel_map, threads_at_hand
-from croupier.sources import paths as listing
-from croupier.sources.parquet.schema import common_field, partitions
+from croupier.sources.listing import File, Listing
+from croupier.sources.parquet.errors import with_retries
+from croupier.sources.parquet.partitions import partition_columns
+from croupier.sources.storage import Version
 
 T = TypeVar("T")
 
-_RETRY_PAUSES = (0.0, 0.2, 1.0)
 _REMOTE_REQUESTS = 16
 CHUNK_FOOTER_BYTES = 1 << 10
 """About what a footer takes in memory for each column chunk."""
 # Beyond this many chunks, short footers are read again when needed.
 _KEPT_CHUNKS = 4096
 _SHORT_FOOTER_GROUPS = 16
-_NOT_DATA = (".md", ".txt", ".json", ".yaml", ".yml", ".crc", "_$folder$")
+_BATCH_ROWS = 1 << 14
 
 
-class Part(NamedTuple):
-    """One file."""
+class Layout(NamedTuple):
+    """One of the distinct schemas that the files have."""
 
+    schema: Any
+    """As PyArrow reads it, with INT96 timestamps in microseconds."""
+    stored: Any
+    """Parquet's own schema, whose columns are the leaves."""
+    paths: list[tuple[str, ...]]
+    """The names that lead to each leaf."""
+    leaves: dict[str, list[int]]
+    """The leaves under each column."""
+
+
+class ParquetFile(NamedTuple):
     path: str
-    size: int
-    layout: int
-    """Which of the set's distinct schemas it has."""
+    version: Version
+    layout: Layout
     group_rows: tuple[int, ...]
     footer: Any
+    """It is `None` if there was no room to keep it."""
 
 
-def persistently(read: Callable[[], T], path: str) -> T:
-    """Call `read`, again if the storage fails. An error names the file."""
-    for pause in (*_RETRY_PAUSES, None):
-        try:
-            return read()
-        except (OSError, pa.ArrowException) as error:
-            passing = isinstance(error, OSError) and not isinstance(error, FileNotFoundError | PermissionError)
-            if isinstance(error, MemoryError):
-                raise
-            if pause is None or not passing:
-                kind = OSError if isinstance(error, OSError) else ValueError
-                raise kind(f"Cannot read {path!r} as Parquet: {error}. Repair that file, or leave it out.") from error
-            time.sleep(pause)
-    raise AssertionError
-
-
-def open_reader(stream: Any, **options: Any) -> Any:
-    """What `pq.ParquetFile` wraps. That class indexes every column's path in Python each time a file is opened."""
+def open_reader(stream: Any, int96_unit: str = "us", **options: Any) -> Any:
+    """Return what `pq.ParquetFile` wraps. That class indexes every column's path in Python whenever it is made."""
     reader = pq.ParquetReader()
-    reader.open(stream, arrow_extensions_enabled=True, **options)
+    reader.open(stream, arrow_extensions_enabled=True, coerce_int96_timestamp_unit=int96_unit, **options)
     return reader
 
 
 class ParquetFiles:
-    """Parquet files in a given order, with one schema. Only their footers are read here."""
+    """Parquet files in a given order. Making one reads only their footers."""
 
-    def __init__(self, system: Any, files: Sequence[listing.File], root: str) -> None:
-        self.system, self.root = system, root
-        self.remote = not isinstance(system, fs.LocalFileSystem)
-        self.layouts: list[tuple[Any, dict[str, list[int]]]] = []
-        """Each distinct schema, with the leaf columns under each of its fields."""
-        self._examples: dict[int, str] = {}
-        self.parts: list[Part] = []
+    def __init__(self, listing: Listing) -> None:
+        self.storage, self.root = listing.storage, listing.root
+        if any(file.size < 0 for file in listing.files):
+            raise ValueError("Parquet cannot be read from standard input or a pipe. Save it to a file first.")
+        self.layouts: list[Layout] = []
+        self.files: list[ParquetFile] = []
         self._chunks = 0
-        together = 4 * _REMOTE_REQUESTS if self.remote else 4 * threads_at_hand()  # All their footers exist at once.
-        for start in range(0, len(files), together):
-            some = files[start : start + together]
-            for file, opened in zip(some, self.each(self._open, some), strict=True):
-                self._add(file, opened)
-        self.partitions = partitions([posixpath.dirname(self.relative(part)) for part in self.parts])
-        for name in [name for name in self.partitions if all(name in schema.names for schema, _ in self.layouts)]:
+        together = 4 * (threads_at_hand() if self.storage.local else _REMOTE_REQUESTS)  # Their footers exist at once.
+        for start in range(0, len(listing.files), together):
+            for opened in self.each(self._first_open, listing.files[start : start + together]):
+                self._add(*opened)
+        self.partitions = partition_columns([posixpath.dirname(self.relative(file)) for file in self.files])
+        for name in [name for name in self.partitions if all(name in layout.leaves for layout in self.layouts)]:
             del self.partitions[name]  # The files hold it themselves, with its true type.
 
     def each(self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        """`read` for each item: on all cores, or many more at a time where each waits for a network."""
-        if not self.remote:
+        """Call `read` for each item: on all cores, or many more at a time where each waits for a network."""
+        if self.storage.local:
             return parallel_map(lambda i: read(items[i]), len(items))
         lanes = Lanes(_REMOTE_REQUESTS)
         return [task.result() for task in [lanes.submit(partial(read, item)) for item in items]]
 
-    def _open(self, file: listing.File | Part) -> Any:
-        def read() -> Any:
-            with self.system.open_input_file(file.path) as stream:
-                return open_reader(stream)
+    def _first_open(self, file: File) -> tuple[str, Version, Any]:
+        def read() -> tuple[str, Version, Any]:
+            version = self.storage.version(file.path)
+            with self.storage.system.open_input_file(file.path) as stream:
+                return file.path, version, open_reader(stream)
 
-        return persistently(read, file.path)
+        return with_retries(read, self.storage, file.path)
 
-    def _add(self, file: listing.File, opened: Any) -> None:
-        schema, footer = opened.schema_arrow, opened.metadata
-        layout = next((i for i in reversed(range(len(self.layouts))) if self.layouts[i][0].equals(schema)), None)
-        if layout is None:
-            leaves: dict[str, list[int]] = {}
-            for index, path in enumerate(opened.column_paths):
-                leaves.setdefault(path[0], []).append(index)
-            layout = len(self.layouts)
-            self.layouts.append((schema, leaves))
-        rows = tuple(
-            footer.row_group(i).num_rows for i in range(footer.num_row_groups)
-        )  # The file's own total can lie.
-        if any(rows):
-            self._examples.setdefault(layout, file.path)
+    def _add(self, path: str, version: Version, reader: Any) -> None:
+        schema, footer = reader.schema_arrow, reader.metadata
+        alike = (own for own in reversed(self.layouts) if own.schema.equals(schema) and own.stored == footer.schema)
+        if (layout := next(alike, None)) is None:
+            layout = Layout(schema, footer.schema, list(map(tuple, reader.column_paths)), {})
+            for leaf, names in enumerate(layout.paths):
+                layout.leaves.setdefault(names[0], []).append(leaf)
+            self.layouts.append(layout)
+        rows = tuple(footer.row_group(i).num_rows for i in range(footer.num_row_groups))  # The file's total can lie.
         self._chunks += len(rows) * footer.num_columns
         keep = self._chunks <= _KEPT_CHUNKS or len(rows) > _SHORT_FOOTER_GROUPS
-        self.parts.append(Part(file.path, file.size, layout, rows, footer if keep else None))
+        self.files.append(ParquetFile(path, version, layout, rows, footer if keep else None))
 
-    def footer(self, part: Part) -> Any:
-        return part.footer if part.footer is not None else self._open(part).metadata
+    def reading(self, file: ParquetFile, read: Callable[[], T]) -> T:
+        """Make a call that reads from a file. An error names the file and the cause."""
+        return with_retries(read, self.storage, file.path, file.version)
 
-    def relative(self, part: Part) -> str:
-        return part.path[len(self.root) :].lstrip("/")
+    def check_unchanged(self, file: ParquetFile) -> None:
+        self.reading(file, lambda: self.storage.check_unchanged(file.path, file.version))
 
-    @cached_property
-    def _schemas(self) -> list[tuple[Any, str]]:
-        """Files with no rows have no say, unless all are empty."""
-        return [(self.layouts[i][0], path) for i, path in (self._examples or {0: self.parts[0].path}).items()]
+    def footer(self, file: ParquetFile) -> Any:
+        def read() -> Any:
+            with self.storage.system.open_input_file(file.path) as stream:
+                footer = open_reader(stream).metadata
+            self.storage.check_unchanged(file.path, file.version)
+            return footer
 
-    @cached_property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys([*(name for schema, _ in self._schemas for name in schema.names), *self.partitions]))
+        return self.reading(file, read) if file.footer is None else file.footer
 
-    def schema(self, names: Sequence[str]) -> Any:
-        """The common schema of some columns. Files that disagree on them are an error."""
-        known = set(self.names)
-        fields = []
-        for name in names:
-            if name not in known:
-                close = difflib.get_close_matches(str(name), self.names, 3, 0.5)
-                hint = f"Similar ones: {close}." if close else f"They are {self.names[:20]}."
-                raise ValueError(f"There is no column {name!r} in {self.parts[0].path!r}. {hint}")
-            if name in self.partitions:
-                fields.append(pa.field(name, self.partitions[name].type))
-            else:
-                fields.append(common_field(name, self._schemas))
-        return pa.schema(fields, metadata=self._schemas[0][0].metadata)
+    def own_schema(self, file: ParquetFile, int96_unit: str = "us") -> Any:
+        """Return a file's schema, with the metadata that it may not share with others of its layout."""
+        return open_reader(pa.BufferReader(b""), int96_unit, metadata=self.footer(file)).schema_arrow
 
+    def range_index(self, file: ParquetFile) -> tuple[str | None, range] | None:
+        """Return the name and labels of a pandas index that is only described in the metadata."""
+        try:
+            (index,) = json.loads(self.footer(file).metadata[b"pandas"])["index_columns"]
+            name, labels = index["name"], range(index["start"], index["stop"], index["step"])
+        except (KeyError, TypeError, ValueError):
+            return None
+        # pandas, too, ignores a range that does not fit the rows.
+        return (None if name is None else str(name), labels) if len(labels) == sum(file.group_rows) else None
 
-def is_data_file(path: str) -> bool:
-    """In a folder, anything but notes may be Parquet: Hive and Athena write it with no extension."""
-    return not path.lower().endswith(_NOT_DATA)
+    def arrays(self, file: ParquetFile, leaves: list[int], int96_unit: str = "us") -> Iterator[Any]:
+        """Decode some leaves of one column from first row to last, to settle what the footer leaves in doubt."""
+        with self.reading(file, lambda: self.storage.system.open_input_file(file.path)) as stream:
+            reader = open_reader(stream, int96_unit, metadata=self.footer(file), buffer_size=1 << 20)
+            batches = reader.iter_batches(_BATCH_ROWS, list(range(len(file.group_rows))), leaves, use_threads=False)
+            while (batch := self.reading(file, lambda: next(batches, None))) is not None:
+                yield batch.column(0)
 
-
-def open_files(paths: listing.Paths, filesystem: Any = None, *, sort: bool = True) -> ParquetFiles:
-    system, resolved = listing.resolve(listing.as_list(paths), filesystem)
-    roots, found = zip(*(listing.expand(system, path, is_data_file) for path in resolved), strict=True)
-    files = [file for some in found for file in some]
-    if sort:
-        files.sort(key=listing.bytewise)
-        for first, second in itertools.pairwise(files):
-            if first == second:
-                raise ValueError(f"{first.path!r} is named twice, so its rows would be dealt twice. Name it once.")
-    levels = zip(*(root.split("/") for root in roots), strict=False)
-    root = "/".join(names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
-    while "=" in posixpath.basename(root)[1:]:  # Partition folders count even when the paths given start inside one.
-        root = posixpath.dirname(root)
-    return ParquetFiles(system, files, root)
+    def relative(self, file: ParquetFile) -> str:
+        return file.path[len(self.root) :].lstrip("/")

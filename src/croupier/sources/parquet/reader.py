@@ -11,7 +11,9 @@ from croupier.rows.arrow_types import index_list, plain_type, view_of
 from croupier.rows.base import rows_of
 from croupier.rows.numeric import as_dense
 from croupier.runtime.memory import Array
-from croupier.sources.parquet.files import ParquetFiles, open_reader, persistently
+from croupier.sources.parquet.files import open_reader
+from croupier.sources.parquet.schema import Columns
+from croupier.sources.parquet.widening import converted
 
 CODE = np.dtype(np.int32)
 
@@ -28,37 +30,50 @@ class OpenFile:
     """A file that is opened when it is first read. It serves one thread at a time."""
 
     def __init__(
-        self, files: ParquetFiles, index: int, whole_chunks: bool, footer: Any = None, coded: Collection[str] = ()
+        self, columns: Columns, index: int, whole_chunks: bool, footer: Any = None, coded: Collection[str] = ()
     ) -> None:
         """With `whole_chunks`, a column of a row group is fetched in one request, and not page by page.
 
         The text columns in `coded` are left as a dictionary and codes, which takes a sixth of the time.
         """
-        self.files, self.index, self.part, self.coded = files, index, files.parts[index], coded
+        self.columns, self.index, self.part, self.coded = columns, index, columns.files.files[index], coded
         self._whole_chunks = whole_chunks
         self._footer = self.part.footer if footer is None else footer
-        self._file: Any = None
+        self._readers: dict[str, Any] = {}
 
     def batches(self, group: int, names: list[str], rows: int) -> Iterator[Any]:
-        leaves = self.files.layouts[self.part.layout][1]
-        if self._file is None:
-            stream = self.files.system.open_input_file(self.part.path)
-            if stream.size() != self.part.size:
-                raise ValueError(f"{self.part.path!r} has changed since it was scanned. Scan the files again.")
-            paged = _REMOTE_READ_BYTES if self.files.remote else _LOCAL_READ_BYTES
-            self._file = open_reader(
-                stream,
+        """PyArrow reads all INT96 timestamps in one unit, so those that need another have a reader of their own."""
+        fine = [name for name in names if name in self.columns.in_nanoseconds]
+        units = {"us": [name for name in names if name not in fine], "ns": fine}
+        leaves = {
+            unit: [leaf for name in some for leaf in self.part.layout.leaves[name]] for unit, some in units.items()
+        }
+        streams = [
+            self._reader(u).iter_batches(rows, [group], some, use_threads=False) for u, some in leaves.items() if some
+        ]
+        return streams[0] if len(streams) == 1 else map(_side_by_side, *streams)
+
+    def _reader(self, int96_unit: str) -> Any:
+        if int96_unit not in self._readers:
+            storage = self.columns.files.storage
+            paged = _LOCAL_READ_BYTES if storage.local else _REMOTE_READ_BYTES
+            self._readers[int96_unit] = open_reader(
+                storage.system.open_input_file(self.part.path),
+                int96_unit,
                 metadata=self._footer,
                 buffer_size=0 if self._whole_chunks else paged,
-                pre_buffer=self._whole_chunks and self.files.remote,
+                pre_buffer=self._whole_chunks and not storage.local,
                 page_checksum_verification=True,
-                read_dictionary=[leaves[name][0] for name in self.coded],
+                read_dictionary=[self.part.layout.leaves[name][0] for name in self.coded],
             )
-        columns = [leaf for name in names for leaf in leaves[name]]
-        return self._file.iter_batches(rows, [group], columns, use_threads=False)
+        return self._readers[int96_unit]
 
     def close(self) -> None:
-        self._file = None
+        self._readers = {}
+
+
+def _side_by_side(a: Any, b: Any) -> Any:
+    return pa.RecordBatch.from_arrays([*a.columns, *b.columns], schema=pa.schema([*a.schema, *b.schema]))
 
 
 class GroupReader:
@@ -68,7 +83,7 @@ class GroupReader:
         """`kept` has one bit for each row, and only rows whose bit is set exist."""
         self._file, self._group, self._schema, self._batch_rows, self._kept = file, group, schema, batch_rows, kept
         self._total = file.part.group_rows[group]
-        self._stored = [name for name in schema.names if name not in file.files.partitions]
+        self._stored = [name for name in schema.names if file.columns.is_stored(file.index, name)]
         self._stream: Iterator[Any] | None = None
         self._streamed = self._decoded = 0  # Rows that the stream has given, and rows that have been used.
         self._held: deque[Any] = deque()
@@ -79,7 +94,7 @@ class GroupReader:
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
         """The rows from `start` to `stop`, neither of which may lie behind those already read."""
         while self._position < stop if stop is not None else self._decoded < self._total:
-            batch = self._held.popleft() if self._held else persistently(self._decode, self._file.part.path)
+            batch = self._held.popleft() if self._held else self._decode()
             first = self._position
             if stop is not None and first + len(batch) > stop:
                 self._held.appendleft(batch.slice(stop - first))
@@ -91,10 +106,10 @@ class GroupReader:
     def decode_the_rest(self) -> None:
         """Hold the rows that are left, and no longer the pages that they come from."""
         while self._decoded < self._total:
-            self._held.append(pa.concat_batches([persistently(self._decode, self._file.part.path)]))
+            self._held.append(pa.concat_batches([self._decode()]))
 
     def _decode(self) -> Any:
-        batch = self._conform(self._next_stored())
+        batch = self._conform(self._file.columns.files.reading(self._file.part, self._checked_batch))
         first, self._decoded = self._decoded, self._decoded + len(batch)
         if self._decoded == self._total:
             self._stream = None
@@ -102,6 +117,16 @@ class GroupReader:
             return batch
         bits = np.unpackbits(self._kept[first // 8 : self._decoded // 8 + 1])[first % 8 :][: len(batch)]
         return batch if bits.all() else rows_of(batch).take(np.flatnonzero(bits))
+
+    def _checked_batch(self) -> Any:
+        batch = self._next_stored()
+        if self._conforms is None:
+            self._conforms = bool(self._stored) and batch.schema.equals(self._schema)
+            kinds = zip(batch.schema.names, batch.schema.types, strict=True)
+            self._dictionaries = [name for name, kind in kinds if type(kind) is pa.DictionaryType]
+        for name in self._dictionaries:
+            _check_codes(batch.column(name), name)
+        return batch
 
     def _next_stored(self) -> Any:
         if not self._stored:
@@ -121,19 +146,14 @@ class GroupReader:
         raise pa.ArrowInvalid(f"row group {self._group} ends after {self._streamed} of its {self._total} rows")
 
     def _conform(self, batch: Any) -> Any:
-        if self._conforms is None:
-            self._conforms = batch.schema.equals(self._schema)
-            kinds = zip(batch.schema.names, batch.schema.types, strict=True)
-            self._dictionaries = [name for name, kind in kinds if type(kind) is pa.DictionaryType]
-        for name in self._dictionaries:
-            _check_codes(batch.column(name), name)
         if self._conforms:
             return batch
-        constants = self._file.files.partitions
+        file = self._file
+        first = sum(file.part.group_rows[: self._group]) + self._decoded
         columns = [
-            pa.repeat(constants[field.name][self._file.index], len(batch))
-            if field.name in constants
-            else batch.column(field.name).cast(field.type)
+            converted(batch.column(field.name), field.type)
+            if field.name in self._stored
+            else file.columns.supplied(file.index, field, first, len(batch))
             for field in self._schema
         ]
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
@@ -147,7 +167,7 @@ def _check_codes(array: Any, name: str) -> None:
         raise pa.ArrowInvalid(f"column {name!r} has the code {largest}, which is not in its dictionary")
 
 
-def passing(file: OpenFile, group: int, schema: Any, expression: Any, batch_rows: int) -> Array:
+def passing(file: OpenFile, group: int, schema: Any, expression: Any, batch_rows: int = 1 << 14) -> Array:
     """One bit for each row of a group, set where `expression`, which needs the columns of `schema`, is true."""
     number = "#" * (1 + max(map(len, schema.names), default=0))  # No column has this name.
     bits, done = np.zeros(-(-file.part.group_rows[group] // 8), np.uint8), 0

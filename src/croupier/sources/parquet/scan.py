@@ -5,68 +5,55 @@ from typing import Any
 
 import pyarrow as pa
 
+from croupier.sources.listing import bytewise, list_files
 from croupier.sources.parquet.columns import Selection
-from croupier.sources.parquet.files import ParquetFiles, open_files
-from croupier.sources.parquet.survey import Filter, Survey, survey
-from croupier.sources.paths import Paths
+from croupier.sources.parquet.files import ParquetFiles
+from croupier.sources.parquet.schema import Columns
+from croupier.sources.parquet.survey import Survey, survey
+from croupier.sources.parquet.widening import with_codes_for
+from croupier.sources.storage import Paths, redacted
 
 
 class ParquetScan:
     """Some columns and rows of a set of Parquet files, as data for a `Loader`."""
 
-    def __init__(self, files: ParquetFiles, selection: Selection, expression: Any = None) -> None:
-        self.source, self.selection = files, selection
-        self.schema = files.schema(selection.names)
+    def __init__(self, columns: Columns, selection: Selection, expression: Any = None) -> None:
+        self.columns, self.selection = columns, selection
+        schema = columns.schema(selection.names)
+        # Categories within lists and structs stay so in a batch, where those of many files meet.
+        fields = (
+            field.with_type(with_codes_for(field.type, 2**30)) if field.type.num_fields else field for field in schema
+        )
+        self.schema = pa.schema(fields, schema.metadata)
         """The chosen columns of the files, with the types that they all share."""
         selection.sources(self.schema)
-        self.filter = None if expression is None else _bind(expression, files)
+        self.filter = None
+        if expression is not None:
+            from croupier.sources.parquet.filters import Filter  # PyArrow's compute functions are slow to import.
+
+            self.filter = Filter(expression, columns)
         self._surveys: dict[frozenset[str], Survey] = {}
 
     @property
     def files(self) -> list[str]:
         """The paths of the files, in the order in which their rows count."""
-        return [part.path for part in self.source.parts]
+        return [file.path for file in self.columns.files.files]
 
     def survey(self, null_checks: frozenset[str] = frozenset()) -> Survey:
         if null_checks not in self._surveys:
-            self._surveys[null_checks] = survey(self.source, self.schema, null_checks, self.filter)
+            self._surveys[null_checks] = survey(self.columns, self.schema, null_checks, self.filter)
         return self._surveys[null_checks]
 
     def __len__(self) -> int:
         """The number of rows that pass the filter."""
         if self.filter is None:
-            return sum(sum(part.group_rows) for part in self.source.parts)
+            return sum(sum(file.group_rows) for file in self.columns.files.files)
         known = next(iter(self._surveys.values()), None) or self.survey(self.selection.null_checks(self.schema, False))
         return sum(group.rows for group in known.groups)
 
     def __repr__(self) -> str:
-        return (
-            f"scan_parquet({self.source.root!r}: {len(self.source.parts)} files, {len(self.selection.columns)} columns)"
-        )
-
-
-def _bind(expression: Any, files: ParquetFiles) -> Filter:
-    import pyarrow.compute as pc
-
-    if not isinstance(expression, pc.Expression):
-        raise TypeError(
-            f"filter must be a PyArrow expression, such as pc.field('day') > 3, but got {expression!r:.80}."
-        )
-
-    def error_with(names: list[str]) -> Exception | None:
-        try:
-            pa.Table.from_batches([], files.schema(names)).filter(expression)
-        except pa.ArrowException as error:
-            return error
-        return None
-
-    needed = [name for name in files.names if name in str(expression)]
-    if error := error_with(needed):
-        raise ValueError(f"The filter {expression} does not fit the columns {files.names[:20]}: {error}")
-    for name in list(needed):  # A name can be in the text by chance.
-        if len(needed) > 1 and not error_with([other for other in needed if other != name]):
-            needed.remove(name)
-    return Filter(expression, files.schema(needed))
+        root = redacted(self.columns.files.root)
+        return f"scan_parquet({root!r}: {len(self.files)} files, {len(self.selection.columns)} columns)"
 
 
 def scan_parquet(
@@ -89,5 +76,6 @@ def scan_parquet(
         fill_null: what replaces nulls: a number for all columns of numbers, or a dict by column.
         filesystem: a PyArrow or fsspec file system.
     """
-    files = open_files(paths, filesystem)
-    return ParquetScan(files, Selection(columns, shapes, fill_null, files.names), filter)
+    listing = list_files(paths, filesystem, "parquet")
+    found = Columns(ParquetFiles(listing._replace(files=sorted(listing.files, key=bytewise))))
+    return ParquetScan(found, Selection(columns, shapes, fill_null, found.names), filter)

@@ -1,92 +1,229 @@
-"""One schema for many Parquet files: columns matched by name, types widened without loss, hive partitions."""
+"""One schema for many Parquet files: their columns are united by name, in types that hold every value."""
 
-import re
-from collections.abc import Sequence
+import copy
+import difflib
+from collections.abc import Iterator, Sequence
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from croupier.rows.arrow_types import is_number, numpy_type, plain_type
+from croupier.rows.arrow_types import index_list, storage, view_of
+from croupier.runtime.lazy import cached_property
+from croupier.sources.parquet.files import ParquetFile, ParquetFiles
+from croupier.sources.parquet.statistics import bounds_of
+from croupier.sources.parquet.widening import converted, may_lose, widened
+from croupier.sources.storage import redacted
 
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+UNNAMED_INDEX = "__index_level_0__"
+"""The column in which pandas stores an index that has no name and is no range."""
+_SPARK = b"org.apache.spark.version"  # Spark's timestamps are whole microseconds.
 
 
-def partitions(folders: Sequence[str]) -> dict[str, Any]:
-    """The columns that `key=value` folders give, as Arrow arrays with one value for each of `folders`.
+class Columns:
+    """The columns of a set of files. A file stores a column, or its folder or metadata gives it, or it is null there.
 
-    A column is int64 if each of its values is an integer in its one plain spelling, and else text, so that `01` and
-    `1` stay distinct.
+    A column's type is settled when it is first asked for, which reads its values only if the footers leave a doubt.
     """
-    pairs = [dict(part.split("=", 1) for part in folder.split("/") if "=" in part[1:]) for folder in folders]
-    columns = {}
-    for key in dict.fromkeys(key for found in pairs for key in found):
-        for found, folder in zip(pairs, folders, strict=True):
-            if key not in found:
+
+    def __init__(self, files: ParquetFiles, prefer_microseconds: bool = False) -> None:
+        """INT96 timestamps that both units can hold are nanoseconds, as in PyArrow, unless Spark wrote them."""
+        self.files, self._prefer_microseconds = files, prefer_microseconds
+        # Files with no rows have no say, unless all are empty.
+        self._voters = [number for number, file in enumerate(files.files) if any(file.group_rows)] or [0]
+        self._layouts = list({id(files.files[i].layout): files.files[i].layout for i in self._voters}.values())
+        stored = dict.fromkeys(name for layout in self._layouts for name in layout.schema.names)
+        partial = [name for name in stored if any(name not in layout.leaves for layout in self._layouts)]
+        dropped = [name for name in partial if name.startswith("__index_level_")]
+        self.names = [name for name in stored | files.partitions if name not in dropped]
+        self.in_nanoseconds: set[str] = set()
+        """The columns whose INT96 timestamps are read as nanoseconds."""
+        self._partial, self._fields = partial, dict[str, Any]()
+        self._blank: dict[str, set[int]] = {}
+
+    @cached_property
+    def range_indexes(self) -> list[tuple[str, range] | None]:
+        """For each file, the column that a pandas range index stands for, with its labels."""
+        found = self.files.each(self.files.range_index, self.files.files)
+        return [index and (UNNAMED_INDEX if index[0] is None else index[0], index[1]) for index in found]
+
+    def schema(self, names: Sequence[str]) -> Any:
+        """Return the schema of some columns. Files that disagree on them are an error."""
+        for name in names:
+            if name not in self._fields:
+                self._fields[name] = self._field(name)
+        return pa.schema([self._fields[name] for name in names], metadata=self._layouts[0].schema.metadata)
+
+    def of_files(self, numbers: range) -> "Columns":
+        """Return a copy for a task that reads only some files, so that it is sent only their footers."""
+        own = copy.copy(self)
+        own.files = copy.copy(self.files)
+        own.files.files = {number: self.files.files[number] for number in numbers}  # type: ignore[assignment]
+        return own
+
+    def has(self, number: int, name: str) -> bool:
+        """Whether a file stores a column, or has it as its range index."""
+        return name in self.files.files[number].layout.leaves or self._labels(number, name) is not None
+
+    def is_stored(self, number: int, name: str) -> bool:
+        """Whether a file's values for a column are to be read from its pages."""
+        stored = name in self.files.files[number].layout.leaves and name not in self.files.partitions
+        return stored and number not in self._blank.get(name, ())
+
+    def supplied(self, number: int, field: Any, start: int, count: int) -> Any:
+        """Return a file's values for a column that it does not store, from its row `start` on."""
+        if field.name in self.files.partitions:
+            value = self.files.partitions[field.name].slice(number, 1)
+            return pa.repeat((value if value.type == field.type else value.cast("string").cast(field.type))[0], count)
+        if (labels := self._labels(number, field.name)) is not None:
+            return converted(index_list(np.arange(start, start + count) * labels.step + labels.start), field.type)
+        return pa.nulls(count, field.type)
+
+    def _labels(self, number: int, name: str) -> range | None:
+        index = None if name in self.files.files[number].layout.leaves else self.range_indexes[number]
+        return index[1] if index and index[0] == name else None
+
+    def _field(self, name: str) -> Any:
+        if name in self.files.partitions:
+            return pa.field(name, self.files.partitions[name].type)
+        self._check_name(name)
+        fields = self._own_fields(name)
+        try:
+            return self._united(name, fields)
+        except _Mismatch:  # pandas writes a column with no values as floats, whatever it holds in other files.
+            self._blank[name] = {number for number in fields if self._is_blank(number, name)}
+            some = {number: field for number, field in fields.items() if number not in self._blank[name]}
+            return self._united(name, some or dict([fields.popitem()]))
+
+    def _check_name(self, name: str) -> None:
+        if name not in self.names and not all(self.has(number, name) for number in self._voters):
+            close = difflib.get_close_matches(str(name), self.names, 3, 0.5)
+            hint = f"Similar ones: {close}." if close else f"They are {self.names[:20]}."
+            raise ValueError(f"There is no column {name!r} in {self._path(0)!r}. {hint}")
+        for other in self._partial if name in self._partial else ():
+            if other != name and other.strip().casefold() == name.strip().casefold():
+                ours, theirs = ({i for i in self._voters if self.is_stored(i, each)} for each in (name, other))
+                if not ours & theirs:
+                    raise ValueError(
+                        f"{self._path(min(ours))!r} has the column {name!r}, and {self._path(min(theirs))!r} has "
+                        f"{other!r}. They may be one column or two. Give them one name, or leave them out."
+                    )
+
+    def _own_fields(self, name: str) -> dict[int, Any]:
+        """Return the field that each file has for a column, by the file's number."""
+        files, fields, of_layout = self.files.files, {}, {}
+        holders = [number for number in self._voters if name in files[number].layout.leaves]
+        examples = {id(files[number].layout): number for number in reversed(holders)}
+        int96 = {key for key, number in examples.items() if _int96_leaves(files[number], name)}
+        if int96 and self._takes_nanoseconds(name, [i for i in holders if id(files[i].layout) in int96]):
+            self.in_nanoseconds.add(name)
+        for key, number in examples.items():
+            file = files[number]
+            schema = self.files.own_schema(file, "ns") if name in self.in_nanoseconds else file.layout.schema
+            if (count := len(schema.get_all_field_indices(name))) > 1:
                 raise ValueError(
-                    f"Some files are in {key}=... folders, but those in {folder or '.'!r} are not. Move them, or pass "
-                    "only the partitioned files."
+                    f"{self._path(number)!r} has {count} columns {name!r}. Leave out those columns, or that file."
                 )
-        values = [None if found[key] == _HIVE_NULL else unquote(found[key]) for found in pairs]
-        whole = all(value is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value) for value in values)
-        columns[unquote(key)] = pa.array(values, pa.string()).cast(pa.int64() if whole else pa.string())
-    return columns
+            of_layout[key] = schema.field(name)
+        for number in self._voters:
+            if (key := id(files[number].layout)) in of_layout:
+                fields[number] = of_layout[key]
+            elif self._labels(number, name) is not None:
+                fields[number] = pa.field(name, pa.int64())
+        return fields
 
+    def _united(self, name: str, fields: dict[int, Any]) -> Any:
+        distinct = {id(field): (number, field) for number, field in reversed(fields.items())}
+        (first, united), *others = sorted(distinct.values(), key=lambda entry: entry[0])
+        for number, field in others:
+            if (kind := widened(united.type, field.type)) is None:
+                raise self._mismatch(name, field.type, number, united.type, first)
+            united = united.with_type(kind).with_nullable(united.nullable or field.nullable)
+        doubtful = {key for key, (_, field) in distinct.items() if may_lose(field.type, united.type)}
+        for number, field in fields.items() if doubtful else ():
+            if id(field) in doubtful and not self._fits(number, name, united.type):
+                other = next(i for i in fields if fields[i].type != field.type)
+                raise self._mismatch(name, field.type, number, fields[other].type, other)
+        return united.with_nullable(united.nullable or len(fields) < len(self._voters))
 
-def exact_common_dtype(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any] | None:
-    """The dtype that holds every value of each of `dtypes`, if there is one."""
-    common = np.result_type(*dtypes)
-    rounds = common.kind == "f" and any(d.kind in "iu" and d.itemsize >= common.itemsize for d in dtypes)
-    return None if rounds else common
+    def _mismatch(self, name: str, kind: Any, number: int, other_kind: Any, other: int) -> "_Mismatch":
+        return _Mismatch(
+            f"Column {name!r} is {kind} in {self._path(number)!r} but {other_kind} in {self._path(other)!r}, and no "
+            "type holds all their values exactly. Rewrite one of them, or leave the column out."
+        )
 
+    def _path(self, number: int) -> str:
+        return redacted(self.files.files[number].path)
 
-def widened(a: Any, b: Any) -> Any:
-    """The type that holds the values of both, or `None`."""
-    if a == b or types.is_null(b):
-        return a
-    if types.is_null(a):
-        return b
-    if not (types.is_dictionary(a) and types.is_dictionary(b)) and (plain_type(a), plain_type(b)) != (a, b):
-        return widened(plain_type(a), plain_type(b))
-    if is_number(a) and is_number(b):
-        common = exact_common_dtype([numpy_type(a), numpy_type(b)])
-        return None if common is None or pa.bool_() in (a, b) else pa.from_numpy_dtype(common)
-    if not _may_merge(a, b):
-        return None
-    try:
-        return pa.unify_schemas([pa.schema([("", a)]), pa.schema([("", b)])], promote_options="permissive").types[0]
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        return None
+    def _arrays(self, number: int, name: str) -> Iterator[Any]:
+        file = self.files.files[number]
+        if (labels := self._labels(number, name)) is not None:
+            return iter([index_list(np.arange(labels.start, labels.stop, labels.step))])
+        return self.files.arrays(file, file.layout.leaves[name], "ns" if name in self.in_nanoseconds else "us")
 
+    def _fits(self, number: int, name: str, kind: Any) -> bool:
+        """Whether `kind` holds all of a file's values. A safe cast of the bounds shows it for all that lie between."""
+        file = self.files.files[number]
+        bounds = bounds_of(file, self.files.footer(file), (name,))
+        if bounds is not None and not bounds.least.null_count:
+            try:
+                pa.concat_arrays([bounds.least, bounds.most]).cast(kind)
+                return True
+            except pa.ArrowInvalid:
+                pass
+        try:
+            for array in self._arrays(number, name):
+                converted(array, kind)
+        except pa.ArrowInvalid:
+            return False
+        return True
 
-def _may_merge(a: Any, b: Any) -> bool:
-    """PyArrow would also merge integers into floats, and fill a struct's missing fields with nulls."""
-    if a.num_fields != b.num_fields or is_number(a) != is_number(b):
-        return False
-    if types.is_struct(a) and types.is_struct(b):
-        return all(b.get_field_index(f.name) >= 0 and widened(f.type, b.field(f.name).type) is not None for f in a)
-    return all(widened(a.field(i).type, b.field(i).type) is not None for i in range(a.num_fields))
+    def _is_blank(self, number: int, name: str) -> bool:
+        """Whether a file has nothing but nulls and NaN in a column."""
+        file = self.files.files[number]
+        if (bounds := bounds_of(file, self.files.footer(file), (name,))) is not None:
+            if not any(bounds.has_values):
+                return True
+            if bounds.least.null_count < len(bounds.least):
+                return False
+        return all(array.is_null(nan_is_null=True).false_count == 0 for array in self._arrays(number, name))
 
-
-def common_field(name: str, schemas: Sequence[tuple[Any, str]]) -> Any:
-    """The field for a column, given each distinct schema and a file that has it."""
-    field, origin = None, next(path for schema, path in schemas if schema.get_all_field_indices(name))
-    for schema, path in schemas:
-        found = schema.get_all_field_indices(name)
-        if len(found) != 1:
+    def _takes_nanoseconds(self, name: str, numbers: list[int]) -> bool:
+        """INT96 has both nanoseconds and distant years, but 64 bits hold only one of the two."""
+        files = self.files.files
+        if all(_SPARK in (self.files.footer(files[number]).metadata or ()) for number in numbers):
+            return False
+        found = self.files.each(lambda number: self._int96_needs(files[number], name), numbers)
+        fine, distant = ([number for number, needs in zip(numbers, found, strict=True) if needs[i]] for i in (0, 1))
+        if fine and distant:
             raise ValueError(
-                f"{path!r} has {len(found) or 'no'} column{'s' * bool(found)} {name!r}"
-                f"{'' if found else f', which {origin!r} has'}. Choose other columns, or leave that file out."
+                f"Column {name!r} has nanoseconds in {self._path(fine[0])!r}, and years outside 1678 to 2261 in "
+                f"{self._path(distant[0])!r}. No timestamp type holds both. Round it, or leave the column out."
             )
-        own = schema.field(found[0])
-        kind = own.type if field is None else widened(field.type, own.type)
-        if kind is None:
-            assert field is not None
-            raise ValueError(
-                f"Column {name!r} is {own.type} in {path!r} but {field.type} in {origin!r}, and no type holds both "
-                "exactly. Rewrite one of them, or leave the column out."
-            )
-        field = own if field is None else field.with_type(kind).with_nullable(field.nullable or own.nullable)
-    return field
+        return bool(fine) or not (distant or self._prefer_microseconds)
+
+    def _int96_needs(self, file: ParquetFile, name: str) -> tuple[bool, bool]:
+        """Return whether a file has times that are finer than microseconds, and years that nanoseconds cannot reach."""
+        fine = distant = False
+        for leaf in _int96_leaves(file, name):
+            for pair in zip(self.files.arrays(file, [leaf], "us"), self.files.arrays(file, [leaf], "ns"), strict=True):
+                micros, nanos = map(_integers, pair)
+                fine |= bool((nanos != micros * 1000).any())  # Both sides wrap around alike.
+                distant |= bool((nanos // 1000 != micros).any())
+        return fine, distant
+
+
+class _Mismatch(ValueError):
+    """Files have types for a column that cannot be united."""
+
+
+def _int96_leaves(file: ParquetFile, name: str) -> list[int]:
+    return [leaf for leaf in file.layout.leaves[name] if file.layout.stored.column(leaf).physical_type == "INT96"]
+
+
+def _integers(array: Any) -> Any:
+    """Return the values of an array's only leaf, which are 64 bits wide, without their nulls."""
+    while (array := storage(array)).type.num_fields:
+        array = array.flatten()[0] if types.is_struct(array.type) else array.values
+    return view_of(array.drop_null(), np.dtype(np.int64))

@@ -4,12 +4,11 @@ The footers say most of it. Only the columns that they leave in doubt are decode
 """
 
 import itertools
-import re
 import threading
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +18,12 @@ from croupier.order.seeds import fingerprint
 from croupier.rows.arrow_types import decoded_bytes, fixed_width, is_number, is_text, plain_type
 from croupier.rows.numeric import has_nulls
 from croupier.runtime.memory import Array
-from croupier.sources.parquet.files import ParquetFiles, persistently
 from croupier.sources.parquet.reader import CODE, GroupReader, OpenFile, passing, with_codes
+from croupier.sources.parquet.schema import Columns
 from croupier.sources.parquet.sizes import StatedSizes, has_sizes
+
+if TYPE_CHECKING:
+    from croupier.sources.parquet.filters import Filter
 
 _PLAIN_ENCODINGS = {"PLAIN", "RLE", "BIT_PACKED", "DELTA_LENGTH_BYTE_ARRAY"}
 _CODED_ENCODINGS = {"PLAIN", "RLE", "BIT_PACKED", "PLAIN_DICTIONARY", "RLE_DICTIONARY"}
@@ -52,15 +54,6 @@ class Survey(NamedTuple):
     nullable: frozenset[str]
 
 
-class Filter(NamedTuple):
-    expression: Any
-    schema: Any
-    """The columns that it may need."""
-
-    def mask(self, file: OpenFile, group: int) -> Array:
-        return passing(file, group, self.schema, self.expression, _MOST_BATCH_ROWS)
-
-
 def constant_width(kind: Any) -> int | None:
     """The decoded bytes of each value, if all have the same."""
     if isinstance(kind, pa.BaseExtensionType):
@@ -71,28 +64,26 @@ def constant_width(kind: Any) -> int | None:
     return 1 if types.is_boolean(kind) or types.is_null(kind) else fixed_width(kind) or None
 
 
-def survey(files: ParquetFiles, schema: Any, null_checks: Collection[str], where: Filter | None) -> Survey:
+def survey(columns: Columns, schema: Any, null_checks: Collection[str], where: "Filter | None") -> Survey:
     """Measure the columns of `schema`, and find out which of `null_checks` have nulls."""
-    varying = [field.name for field in schema if constant_width(field.type) is None]
-    nullable = {
-        name for name in null_checks if name in files.partitions and not where and files.partitions[name].null_count
-    }
+    files, varying = columns.files, [field.name for field in schema if constant_width(field.type) is None]
+    nullable: set[str] = set()
 
-    footer_of = lru_cache(8)(lambda index: files.footer(files.parts[index]))
+    footer_of = lru_cache(8)(lambda index: files.footer(files.files[index]))
     stated_in, walking = lru_cache(8)(lambda index: StatedSizes(footer_of(index))), threading.Lock()
 
     def measure(job: tuple[int, int]) -> Group:
         index, group = job
-        part = files.parts[index]
-        file, rows = OpenFile(files, index, False), part.group_rows[group]
-        kept = where.mask(file, group) if where else None
+        part = files.files[index]
+        file, rows = OpenFile(columns, index, False), part.group_rows[group]
+        kept = passing(file, group, where.schema, where.expression) if where else None
         count = rows if kept is None else int(np.bitwise_count(kept).sum())
         passed = "" if kept is None else fingerprint(files.relative(part), group, kept)
         if not count or not (varying or len(nullable) < len(null_checks)):
             return Group(index, group, count, (0,) * len(varying), passed)
-        facts = _Footer(files, index, footer_of(index), group)
+        facts = _Footer(columns, index, footer_of(index), group)
         coded = frozenset(filter(facts.is_coded, varying))
-        file = OpenFile(files, index, False, coded=coded) if coded else file
+        file = OpenFile(columns, index, False, coded=coded) if coded else file
         sizes = {name: facts.size(name) if count == rows else None for name in varying}
         if count == rows and (stated := facts.worth_looking_up([n for n in sizes if sizes[n] is None], schema)):
             with walking:
@@ -111,15 +102,15 @@ def survey(files: ParquetFiles, schema: Any, null_checks: Collection[str], where
                 sizes[name] = sum(map(decoded_bytes, _decoded(file, group, schema, name, kept)))
         return Group(index, group, count, tuple(size or 0 for size in sizes.values()), passed, coded)
 
-    indices = range(len(files.parts))
+    indices = range(len(files.files))
     candidates = (
-        files.each(partial(_candidates, files, where), indices)
+        files.each(where.candidates, indices)
         if where
-        else [_candidates(files, None, i) for i in indices]
+        else [[group for group, rows in enumerate(file.group_rows) if rows] for file in files.files]
     )
     jobs = [(index, group) for index, groups in enumerate(candidates) for group in groups]
-    reads = varying or where or any(part.footer is None for part in files.parts)
-    measured = files.each(measure, jobs) if reads or files.remote else list(map(measure, jobs))
+    reads = varying or where or any(part.footer is None for part in files.files)
+    measured = files.each(measure, jobs) if reads or not files.storage.local else list(map(measure, jobs))
     return Survey([group for group in measured if group.rows], frozenset(nullable))
 
 
@@ -150,14 +141,17 @@ def _decoded(file: OpenFile, group: int, schema: Any, name: str, kept: Array | N
 class _Footer:
     """What a footer settles about a row group. `None` means that only decoding can tell."""
 
-    def __init__(self, files: ParquetFiles, index: int, footer: Any, group: int) -> None:
-        self._files, self._index, self._footer, self._group = files, index, footer, footer.row_group(group)
-        self._schema, self._leaves = files.layouts[files.parts[index].layout]
+    def __init__(self, columns: Columns, index: int, footer: Any, group: int) -> None:
+        self._files, self._index, self._footer, self._group = columns.files, index, footer, footer.row_group(group)
+        self._schema, _, _, self._leaves = columns.files.files[index].layout
+        self._is_stored = partial(columns.is_stored, index)
 
     def size(self, name: str) -> int | None:
         rows = self._group.num_rows
         if name in self._files.partitions:
             return rows * decoded_bytes(self._files.partitions[name].slice(self._index, 1))
+        if not self._is_stored(name):
+            return None
         total = 0
         for leaf in self._leaves[name]:
             chunk, column = self._group.column(leaf), self._footer.schema.column(leaf)
@@ -173,7 +167,7 @@ class _Footer:
     def worth_looking_up(self, names: list[str], schema: Any) -> list[tuple[Any, list[int]]]:
         """The fields, with their leaves, whose size statistics can be trusted, unless decoding is quicker."""
         found, work = [], 0
-        for name in names if has_sizes(self._footer) else ():
+        for name in filter(self._is_stored, names) if has_sizes(self._footer) else ():
             field, chunks = self._schema.field(name), [self._group.column(leaf) for leaf in self._leaves[name]]
             if field.type == schema.field(name).type and all(_CODED_ENCODINGS.issuperset(c.encodings) for c in chunks):
                 found.append((field, self._leaves[name]))
@@ -182,7 +176,7 @@ class _Footer:
 
     def is_coded(self, name: str) -> bool:
         """A value that is stored plain takes more than a code, so a chunk this small has few such."""
-        if name in self._files.partitions or not is_text(plain_type(self._schema.field(name).type)):
+        if not self._is_stored(name) or not is_text(plain_type(self._schema.field(name).type)):
             return False
         chunk = self._group.column(self._leaves[name][0])
         small = chunk.total_uncompressed_size <= CODE.itemsize * self._group.num_rows
@@ -191,6 +185,8 @@ class _Footer:
     def has_nulls(self, name: str) -> bool | None:
         if name in self._files.partitions:
             return not self._files.partitions[name][self._index].is_valid
+        if not self._is_stored(name):
+            return None
         leaf = self._leaves[name][0]
         statistics = self._group.column(leaf).statistics
         if statistics is not None and statistics.has_null_count:
@@ -198,28 +194,3 @@ class _Footer:
                 return False
             return True if is_number(self._schema.field(name).type) else None  # An empty list counts there too.
         return None if self._footer.schema.column(leaf).max_definition_level else False
-
-
-def _candidates(files: ParquetFiles, where: Filter | None, index: int) -> list[int]:
-    """The row groups of a file that have rows, less those that the statistics rule out."""
-    part = files.parts[index]
-    groups = [group for group, rows in enumerate(part.group_rows) if rows]
-    if where is None or not groups or _nan_may_pass(where):
-        return groups
-    import pyarrow.dataset as ds
-
-    known = ds.scalar(True)
-    for name, values in files.partitions.items():
-        known &= ds.field(name) == values[index] if values[index].is_valid else ds.field(name).is_null()
-    fragment = ds.ParquetFileFormat().make_fragment(part.path, files.system, known)
-    left = persistently(
-        lambda: {group.id for group in fragment.subset(where.expression, where.schema).row_groups}, part.path
-    )
-    return [group for group in groups if group in left]
-
-
-def _nan_may_pass(where: Filter) -> bool:
-    """Statistics leave NaN out, so they cannot rule out a group for a filter that NaN may pass."""
-    return any(map(types.is_floating, where.schema.types)) and bool(
-        re.search("invert|!=|nan|is_in", str(where.expression))
-    )

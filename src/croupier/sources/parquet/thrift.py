@@ -1,4 +1,4 @@
-"""Finding what PyArrow does not show in the Parquet footers that it writes.
+"""Finding and changing what PyArrow does not show in a Parquet footer.
 
 A footer is a struct in Thrift's compact protocol. The numbers of its fields are those of parquet.thrift.
 """
@@ -6,12 +6,15 @@ A footer is a struct in Thrift's compact protocol. The numbers of its fields are
 from typing import Any
 
 MAGIC = b"PAR1"
-_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, STRUCT = (*range(1, 11), 12)
+_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, STRUCT = range(1, 13)
 
 Plan = dict[int, Any]
 """The fields of a struct that are to be found, by number: each has a name, or the plan of the structs in it."""
 Found = list[tuple[Any, int, int]]
 """For each such field, its entry in the plan and where its value starts and stops, in the order in which they stop."""
+
+Fields = dict[int, tuple[int, bytes]]
+"""The fields of a struct, by number: each has its kind and its encoded value."""
 
 _NOTHING: Plan = {}
 
@@ -79,9 +82,51 @@ def walk(data: bytes, at: int, kind: int, plan: Plan, found: Found) -> int:
     if kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):
         return at + (8 if kind == _DOUBLE else 1)
     if kind not in (_I16, _I32, _I64, _BINARY):
-        raise NotImplementedError(f"This PyArrow writes Thrift type {kind} in Parquet footers. Install an older one.")
+        raise NotImplementedError(f"A Parquet footer has the Thrift type {kind}, which parquet.thrift does not use.")
     value, at = number(data, at)
     return at + value if kind == _BINARY else at
+
+
+def _fields_at(data: bytes, at: int) -> tuple[Fields, int]:
+    fields, field = {}, 0
+    while header := data[at]:
+        doubled, start = (2 * (field + (header >> 4)), at + 1) if header >> 4 else number(data, at + 1)
+        field, kind = doubled >> 1, header & 15
+        at = walk(data, start, kind, _NOTHING, []) if kind > _FALSE else start
+        fields[field] = kind, data[start:at]
+    return fields, at + 1
+
+
+def fields_of(struct: bytes) -> Fields:
+    return _fields_at(struct, 0)[0]
+
+
+def struct_of(fields: Fields) -> bytes:
+    """The inverse of `fields_of`."""
+    out, last = bytearray(), 0
+    for field, (kind, value) in sorted(fields.items()):
+        out += bytes([field - last << 4 | kind]) if field - last < 16 else bytes([kind]) + spelled(2 * field)
+        out, last = out + value, field
+    return bytes(out + b"\0")
+
+
+def structs_in(data: bytes) -> list[Fields]:
+    """Return the fields of each struct in a list."""
+    (count, _, at), structs = _list_header(data, 0), []
+    for _ in range(count):
+        fields, at = _fields_at(data, at)
+        structs.append(fields)
+    return structs
+
+
+def list_header(count: int) -> bytes:
+    """Return what comes before `count` structs in a list."""
+    return bytes([min(count, 15) << 4 | STRUCT]) + spelled(count) * (count >= 15)
+
+
+def list_of(structs: list[Fields]) -> bytes:
+    """The inverse of `structs_in`."""
+    return list_header(len(structs)) + b"".join(map(struct_of, structs))
 
 
 def parts_of(file: Any) -> tuple[Any, bytes]:

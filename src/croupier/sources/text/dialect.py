@@ -8,15 +8,19 @@ import json
 import statistics
 from typing import NamedTuple
 
+from croupier.sources.formats import signature_of
+
 SAMPLE_BYTES = 1 << 16
 
 _SEPARATORS = {"csv": ",;\t|", "tsv": "\t"}
-_MAGIC = {
-    b"\x1f\x8b": "gzip data",
-    b"\x28\xb5\x2f\xfd": "zstd data",
-    b"PK\x03\x04": "a zip file or a workbook",
-    b"PAR1\x15": "Parquet",
-}
+
+
+class TextFormat(NamedTuple):
+    """What the caller says about some text files."""
+
+    name: str
+    header: bool
+    quotes: bool | None
 
 
 class Dialect(NamedTuple):
@@ -27,15 +31,19 @@ class Dialect(NamedTuple):
     """The byte that ends a line."""
     separator: int
     """0 where quotes mean nothing."""
+    doubtful_tabs: int | None = None
+    """Where quotes may mean nothing, the tabs that a line then has."""
+    start: int = 0
+    first_line: int = 1
+    """The byte and the line at which the header or the first record starts."""
 
 
-def sniff(sample: bytes, name: str, format: str, header: bool) -> Dialect:
+def sniff(sample: bytes, name: str, format: TextFormat) -> Dialect:
     """`sample` is the file's first SAMPLE_BYTES."""
-    for magic, what in _MAGIC.items():
-        if sample.startswith(magic):
-            raise ValueError(
-                f"{name!r}, line 1: this is {what}, not {format}. Give it the right extension, or unpack it."
-            )
+    if kind := signature_of(sample):
+        raise ValueError(
+            f"{name!r}, line 1: this is {kind}, not {format.name}. Give it the right extension, or unpack it."
+        )
     if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) or sample[:8].count(0) >= 4:
         raise ValueError(
             f"{name!r}, line 1: this is UTF-16 or UTF-32. Save it as UTF-8, as with iconv -f UTF-16 -t UTF-8."
@@ -43,14 +51,23 @@ def sniff(sample: bytes, name: str, format: str, header: bool) -> Dialect:
     bom = codecs.BOM_UTF8 if sample.startswith(codecs.BOM_UTF8) else b""
     text = sample[len(bom) :].decode("latin-1")  # Any bytes will do, since only ASCII ones matter.
     whole = len(sample) < SAMPLE_BYTES
-    if format in _SEPARATORS:
-        separator, fields = _separator(text, name, _SEPARATORS[format], header)
-        return Dialect(
-            (32, 32) if fields > 1 else (10, 10), bom, 10, ord(separator)
-        )  # In one column, a space is a value.
     newline = "\r" if "\r" in text[: None if whole else -1] and "\n" not in text else "\n"
+    if format.name in _SEPARATORS:
+        separator, fields = _separator(text, name, format)
+        top = text.lstrip("\r\n")
+        blank = text[: len(text) - len(top)] * format.header
+        tabs = top.lstrip(" \r\n").partition(newline)[0].count("\t")
+        return Dialect(
+            (32, 32) if fields > 1 else None,  # In one column, a blank line is a missing value.
+            bom,
+            ord(newline),
+            0 if format.quotes is False else ord(separator),
+            tabs if separator == "\t" and format.quotes is None else None,
+            len(bom) + len(blank),
+            1 + blank.count(newline),
+        )
     first, ended, _ = text.lstrip().partition(newline)
-    if format == "jsonl" and first and (ended or whole):
+    if format.name == "jsonl" and first and (ended or whole):
         try:
             json.loads(first, strict=False)
         except ValueError:
@@ -59,14 +76,16 @@ def sniff(sample: bytes, name: str, format: str, header: bool) -> Dialect:
                 f"{name!r}, line {line}: this is not a whole JSON value, so the file is not JSON Lines. Write one "
                 "record on each line, as with jq -c, or give the format as lines."
             ) from None
-    return Dialect((32, 9) if format == "jsonl" else None, bom, ord(newline), 0)
+    return Dialect((32, 9) if format.name == "jsonl" else None, bom, ord(newline), 0, start=len(bom))
 
 
-def _separator(text: str, name: str, candidates: str, header: bool) -> tuple[str, int]:
+def _separator(text: str, name: str, format: TextFormat) -> tuple[str, int]:
     """The separator that gives the first row, and the rows below it, the most fields, and their number."""
     views = []
-    for separator in candidates:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+    for separator in _SEPARATORS[format.name]:
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=separator, quotechar=None if format.quotes is False else '"'
+        )
         rows = [
             (reader.line_num, row)
             for row in itertools.islice((row for row in reader if len(row) > 1 or "".join(row).strip()), 100)
@@ -75,12 +94,12 @@ def _separator(text: str, name: str, candidates: str, header: bool) -> tuple[str
         views.append(((len(first) == usual > 1, usual, len(first)), separator, rows))
     (_, usual, _), separator, rows = max(views, key=lambda view: view[0])
     below = [(line, row) for line, row in rows[1:] if len(row) == usual and sum(map(bool, row)) > 1]
-    if header and below and _is_title(rows[0][1], [row for _, row in below]):
+    if format.header and below and _is_title(rows[0][1], [row for _, row in below]):
         raise ValueError(
             f"{name!r}, line {rows[0][0]}: this looks like a title above the header, since it has fewer fields than "
             f"the {usual} of line {below[0][0]}. Delete the lines above the header."
         )
-    return separator, usual
+    return separator, len(rows[0][1]) if format.header else usual
 
 
 def _is_title(first: list[str], below: list[list[str]]) -> bool:

@@ -26,12 +26,19 @@ class TextReader:
     """Splits a stream, from the start of a record on. `pending` holds bytes that were already read from it."""
 
     def __init__(
-        self, stream: Any, name: str, dialect: Dialect, limit: int, pending: bytes = b"", line_end: bytes = b""
+        self,
+        stream: Any,
+        name: str,
+        dialect: Dialect,
+        limit: int,
+        pending: bytes = b"",
+        line_end: bytes = b"",
+        line: int = 1,
     ) -> None:
         """`limit` is the most bytes in a record. A last line with no end gets `line_end`, or else the first's."""
         self._stream, self._name, self._dialect, self._limit = stream, name, dialect, limit
         self._pending: Array = np.frombuffer(pending, _BYTE)
-        self.line_end, self._line = line_end, 1
+        self.line_end, self._line = line_end, line
 
     def chunks(self, size: int, memory: Memory = FRESH) -> Iterator[Chunk]:
         """Chunks of about `size` bytes of text, and of no more than that in offsets."""
@@ -61,8 +68,8 @@ class TextReader:
             ):
                 raise ValueError(
                     f"{self._name!r}, line {self._line + opened}: a quote opens a field, and is not closed at a "
-                    f"field's end within {self._limit} bytes. Close it; or if quotes mean nothing in this file, give "
-                    "the format as lines."
+                    f"field's end within {self._limit} bytes. Close it; or if quotes mean nothing in this file, pass "
+                    "--no-quotes (quotes=False)."
                 )
             if size > self._limit:
                 self._check_lengths(text, offsets if full else np.append(offsets, size))
@@ -74,6 +81,8 @@ class TextReader:
                 ending = b"\n" if text[size - 1] == 13 else self.line_end or bytes([dialect.newline])
                 text[size : size + len(ending)] = np.frombuffer(ending, _BYTE)
                 offsets, used = np.append(offsets, size + len(ending)), size
+            if dialect.doubtful_tabs is not None and lines > count:
+                self._check_quotes(text, offsets, dialect.doubtful_tabs)
             self._line += lines
             if used:
                 yield Chunk(self._records(text, offsets), used)
@@ -86,6 +95,15 @@ class TextReader:
             raise ValueError(
                 f"{self._name!r}, line {line}: a record is longer than {self._limit} bytes, a sixteenth of memory. "
                 "Raise memory, or check the file's line ends."
+            )
+
+    def _check_quotes(self, text: Array, offsets: Array, tabs: int) -> None:
+        if (record := kernels.find_joined_rows(text, offsets, tabs)) >= 0:
+            line = self._line + np.count_nonzero(text[: offsets[record]] == self._dialect.newline)
+            raise ValueError(
+                f"{self._name!r}, line {line}: a quote joins this line to later ones, which would also be whole rows "
+                "by themselves. Pass --quotes (quotes=True) if they are one row, or --no-quotes (quotes=False) if "
+                "quotes mean nothing in this file."
             )
 
     def _records(self, text: Array, offsets: Array) -> Any:
