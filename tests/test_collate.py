@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils.data import default_collate
 
-from croupier import collate, unbatch
+from croupier import Loader, collate, unbatch
 
 
 @dataclasses.dataclass
@@ -37,7 +37,8 @@ def test_agrees_with_torch():
         [1, 2.5],
         [1, np.float32(2.5)],
         [1, np.uint64(2**63)],
-        [[1, "a"], [2, "b"]],
+        [[{"role": "user"}], [{"role": "user"}, {"role": "model"}]],
+        [[1, None], [2]],
         [1, "2"],
         [["a"], ["b", "c"]],
         [1, None],
@@ -46,6 +47,26 @@ def test_agrees_with_torch():
 )
 def test_unbatch_undoes_collate(rows):
     assert unbatch(collate(rows)) == rows
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        lambda i: [torch.full((3,), i), i],
+        lambda i: [np.full(3, i), np.full(2, -i)],
+        lambda i: [i, f"text {i}"],
+        lambda i: [{"x": torch.tensor(i)}, {"x": torch.tensor(-i)}],
+        lambda i: [[torch.tensor(i), torch.tensor(-i)], i / 2],
+    ],
+)
+def test_a_list_of_fields_is_collated_by_field(item):
+    def plain(batch):
+        if isinstance(batch, dict | list | tuple):
+            return [plain(part) for part in (batch.values() if isinstance(batch, dict) else batch)]
+        return batch if isinstance(batch, str) else batch.tolist()
+
+    rows = [item(i) for i in range(2)]
+    assert plain(collate(rows)) == plain(next(iter(Loader(rows, 2)))) == plain(default_collate(rows))
 
 
 def test_lists_of_numbers_are_arrays():
@@ -65,6 +86,7 @@ def test_lists_of_numbers_are_arrays():
         ([torch.zeros(2), torch.zeros(2, dtype=torch.int64)], "one dtype"),
         ([{"a": 1}, {"b": 1}], "fields"),
         ([(1, 2), (1, 2, 3)], "fields"),
+        ([[np.zeros(2)], [np.zeros(2)] * 2], "collate_fn=list"),
         ([], "at least one"),
     ],
 )

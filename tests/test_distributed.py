@@ -89,7 +89,7 @@ def test_a_job_is_killed_on_four_ranks_and_comes_back_on_three(tmp_path, kind):
 
 
 TRAINERS = """
-import sys, lightning, torch, with_accelerate, with_lightning
+import sys, croupier, lightning, torch, with_accelerate, with_lightning
 
 folder, options = sys.argv[1], {"max_epochs": 3, "strategy": "ddp", "devices": 2}
 saver = lightning.pytorch.callbacks.ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
@@ -98,10 +98,23 @@ whole = with_lightning.fit(callbacks=[saver, ender], enable_checkpointing=True, 
 assert len(whole) == 15
 for name, step in (("step=7", 7), ("step=10", 10), ("endepoch=0", 5)):
     assert with_lightning.fit(f"{folder}/{name}.ckpt", **options) == whole[step:], name
+class Evaluated(with_lightning.Model):
+    test_dataloader = predict_dataloader = with_lightning.Model.val_dataloader
+    def test_step(self, batch):
+        self.validation_step(batch)
+    def predict_step(self, batch):
+        return batch[:, 0].int().tolist()
+trainer, model = with_lightning.make_trainer(**options), Evaluated()
+for evaluate in (trainer.validate, trainer.test):
+    assert abs(evaluate(model, verbose=False)[0]["mean row"] - 45) < 1e-4
+predicted = sum(trainer.predict(model), [])
+stream = croupier.Loader(croupier.from_chunks(lambda epoch: [torch.arange(9)]), 2, distributed=False)
+next(iter(stream))
+assert stream.state_dict()["world_size"] == 2
 for step in (7, 10):
     accelerated = with_accelerate.train(f"{folder}/{step}", save_at=step)
     assert with_accelerate.train(f"{folder}/{step}", resume=True) == accelerated[step:] and len(accelerated) == 15
-sys.stdout.write(f"rows {sum(whole[:5], [])}\\n")
+sys.stdout.write(f"rows {sum(whole[:5], predicted)}\\n")
 torch.distributed.barrier()
 torch.distributed.destroy_process_group()
 """
@@ -112,5 +125,5 @@ def test_lightning_and_accelerate_resume_on_two_ranks(tmp_path):
     done = torchrun(2, script, tmp_path)
     assert done.returncode == 0, done.stderr
     assert sorted(flat(json.loads(line[5:]) for line in done.stdout.splitlines() if line.startswith("rows"))) == list(
-        range(40)
+        range(51)
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import check_resume_from_every_step, deal, flat, through_json
 
-from croupier import Loader, permutation
+from croupier import Loader, from_chunks, permutation
 
 
 def make(**options):
@@ -230,3 +230,52 @@ def test_a_pickled_loader_goes_on_like_the_original():
     twin = pickle.loads(pickle.dumps(loader))
     assert twin.state_dict() == loader.state_dict()
     assert rows(twin) == rows(loader)
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_look_in_mid_epoch_leaves_the_state_with_the_pass(keep):
+    loader, plain = (make(data=np.arange(600), batch_size=10) for _ in range(2))
+    for step, (batch, wanted) in enumerate(zip(loader, plain, strict=True)):
+        if step == 5:
+            next(look := iter(loader))
+            look = look if keep else None
+        assert np.array_equal(batch, wanted)
+        assert loader.state_dict() == plain.state_dict() or (keep and step == 5)
+        if step == 50:
+            assert (loader.epoch, loader.state_dict()["epoch"], loader.state_dict()["dealt"]) == (0, 0, [[1, 510]])
+    assert rows(loader) == rows(plain)
+
+
+def test_the_state_follows_the_pass_that_last_handed_out_a_batch():
+    loader = make()
+    first, second = iter(loader), iter(loader)
+    for batches, wanted in [(first, (0, 1)), (first, (0, 2)), (second, (1, 1)), (first, (0, 3)), (second, (1, 2))]:
+        next(batches)
+        assert loader.state_dict() == saved(*wanted)
+    loader.set_epoch(7)
+    next(second)
+    assert (loader.state_dict(), rows(loader)) == (saved(1, 3), epoch(7))
+
+
+def test_a_streams_state_is_for_one_world_size(monkeypatch):
+    def on(ranks, state=None):
+        monkeypatch.setenv("WORLD_SIZE", str(ranks))
+        own = np.arange(60)[::ranks]
+        loader = Loader(from_chunks(lambda epoch: [own]), 4, shuffle=True, seed=0, distributed=False)
+        if state:
+            loader.load_state_dict(through_json(state))
+        return loader
+
+    loader = on(2)
+    advance(loader, 2)
+    middle = loader.state_dict()
+    assert len(rows(on(2, middle))) == 22
+    for ranks in (1, 3):
+        with pytest.raises(ValueError, match=f"world size of 2, but that is now {ranks}"):
+            on(ranks, middle)
+    early = on(2, middle)
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    with pytest.raises(ValueError, match="world size of 2"):
+        rows(early)
+    rows(loader := on(2))
+    assert len(rows(on(3, loader.state_dict()))) == 20

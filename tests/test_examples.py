@@ -12,7 +12,7 @@ EXPECTED = {
     "padded_text": r"\(2, 16\) \[11, 4\] \[1, 0\]",
     "embedding_lookup": "Same embeddings: True",
     "cnn": r"to 0\.[0-3]\d\. Same losses as with torch's: True",
-    "with_lightning": "Resumed exactly: True",
+    "with_lightning": r"Resumed exactly: True\nValidation: .* 45\.0",
     "with_accelerate": "Resumed exactly: True",
     "with_trainer": "Resumed exactly: True",
 }

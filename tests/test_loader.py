@@ -1,7 +1,9 @@
 import threading
 import traceback
 
+import h5py
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from helpers import deal, flat
@@ -213,3 +215,30 @@ def test_data_that_changed_its_length_is_refused():
     items.append(3)
     with pytest.raises(ValueError, match="had 2 rows and now has 3"):
         list(loader)
+
+
+def test_data_and_options_that_belong_elsewhere_name_what_to_use(tmp_path):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter([1])
+
+        def __len__(self):
+            return 1
+
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = [1, 2]
+        mistakes = [
+            ("data.parquet", "scan_parquet"),
+            (tmp_path, "scan_parquet"),
+            (pl.LazyFrame({"a": [1]}), r"collect\(\).*scan_parquet"),
+            (Stream(), "from_chunks"),
+            ((row for row in [1]), "from_chunks"),
+            (torch.utils.data.DataLoader([1]), r"\.dataset"),
+            (file, r"file\['x'\]"),
+        ]
+        for data, repair in mistakes:
+            with pytest.raises(TypeError, match=repair):
+                Loader(data, 1)
+    for option, repair in {"pin_memory": "device='cuda'", "generator": "seed", "sampler": "weights"}.items():
+        with pytest.raises(TypeError, match=f"{option} is an option of torch's DataLoader.*{repair}"):
+            Loader([1], 1, **{option: None})

@@ -102,6 +102,41 @@ def test_a_blocked_transform_does_not_keep_the_process_alive(ending):
         assert process.wait(60) == (0 if ending == "pass" else -signal.SIGINT)
 
 
+@pytest.mark.parametrize("work", ["x @ x", "[x[:300, :300] @ x[:300, :300] for _ in iter(int, 1)]"])
+def test_a_script_can_end_while_a_transform_computes(work):
+    run_python(f"""
+        import threading, time, numpy as np, torch, croupier
+        torch.set_num_threads(1)
+        x, started = torch.ones(5000, 5000), threading.Event()
+        def transform(batch):
+            return batch[0] and (started.set(), {work})
+        batches = iter(croupier.Loader(np.arange(99), 1, transform=transform))
+        next(batches), started.wait()
+    """)
+
+
+@needs_posix
+@pytest.mark.parametrize("names", [["SIGTERM"], ["SIGHUP"], ["SIGINT", "SIGINT"], ["SIGINT", "SIGTERM"]])
+@pytest.mark.parametrize("rows", [50_000, 10**6])
+def test_no_signal_leaves_a_file_half_shuffled(tmp_path, names, rows):
+    np.save(path := tmp_path / "x.npy", np.arange(rows))
+    code = f"""if True:
+        import os, signal, time, numpy as np, croupier
+        from croupier.kernels.cpu import cycles
+        signal.signal(signal.SIGHUP, signal.SIG_DFL), signal.signal(signal.SIGINT, signal.default_int_handler)
+        x, walk = np.load({str(path)!r}, "r+"), cycles.walk_stretches
+        def interrupted(*arguments):
+            walk(*arguments)
+            for name in {names}:
+                os.kill(os.getpid(), getattr(signal, name))
+                time.sleep(0.02)
+        cycles.walk_stretches = interrupted
+        croupier.shuffle(x, seed=0, out=x)
+    """
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == -getattr(signal, names[-1])
+    assert np.array_equal(np.load(path), croupier.permutation(rows, seed=0))
+
+
 @needs_posix
 def test_ctrl_c_does_not_leave_a_shuffle_half_done():
     run_python("""

@@ -151,3 +151,16 @@ def test_sample():
     assert stats.chisquare([pairs.count(pair) for pair in due], [2000 * p for p in due.values()]).pvalue > 1e-4
     with pytest.raises(ValueError, match="only 2 rows"):
         c.sample(x, 3, weights=[0, 1, 0, 1])
+
+
+def test_several_columns_stratify_together():
+    frame = pd.DataFrame({"a": np.arange(120) // 60, "b": np.tile(list("xyz"), 40), "n": np.arange(120) % 3})
+    both = frame[["a", "b"]]
+    forms = [both, ["a", "b"], ("a", "b"), frame[["a", "n"]].to_numpy(), pl.from_pandas(both), pa.table(both)]
+    forms += [dict(both.items()), [frame["a"], frame["b"]], list(both.itertuples(index=False, name=None))]
+    for stratify in forms:
+        _, valid = c.split_rows(frame, 0.75, shuffle=True, seed=0, stratify=stratify)
+        assert valid[:].value_counts(["a", "b"]).tolist() == [5] * 6
+    assert list(c.grouped(frame, ["a", "b"])) == [(a, b) for a in (0, 1) for b in "xyz"]
+    with pytest.raises(ValueError, match="null in row 1"):
+        c.split_rows(frame, 0.5, stratify={"a": frame["a"], "c": [0, None] * 60})

@@ -23,7 +23,9 @@ logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
         ({"max_steps": 4, "limit_train_batches": 0.1}, 1, 4),
     ],
 )
-def test_lightning_resumes_from_every_checkpoint(tmp_path, limits, each_epoch, total):
+@pytest.mark.parametrize("validation", [0, 1.0])
+def test_lightning_resumes_from_every_checkpoint(tmp_path, limits, each_epoch, total, validation):
+    limits = limits | {"limit_val_batches": validation}
     saver = lightning.pytorch.callbacks.ModelCheckpoint
     savers = [
         saver(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1),
@@ -46,7 +48,7 @@ def test_accelerate(tmp_path, step):
 
 
 def test_lightnings_stray_batch_lengthens_a_limited_epoch_and_loses_nothing(tmp_path):
-    limits = {"max_steps": 10, "limit_train_batches": 3}
+    limits = {"max_steps": 10, "limit_train_batches": 3, "limit_val_batches": 0}
     saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1)
     with_lightning.fit(callbacks=[saver], enable_checkpointing=True, **limits)
     second, third = (permutation(40, seed=(0, epoch)).reshape(10, 4).tolist() for epoch in (1, 2))

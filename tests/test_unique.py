@@ -2,6 +2,9 @@ import itertools
 import tracemalloc
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 
@@ -190,3 +193,52 @@ def test_no_more_memory_than_numpy(kind):
 
     x = KEYS[kind](10**6)
     assert peak(unique) <= peak(np.unique)
+
+
+BIG = [2**53, 2**53 + 1]
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        pa.array([*BIG, None]),
+        pa.chunked_array([BIG, [None]], pa.uint64()),
+        pd.Series([*BIG, None], dtype="Int64"),
+        pl.Series([*BIG, None]),
+        pd.DataFrame({"a": BIG, "b": 0.5}),
+        [*BIG, float("nan")],
+        [1, "1"],
+        ["1", 1],
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_values_that_an_array_would_merge_are_refused(x):
+    with pytest.raises((ValueError, TypeError), match=r"stay distinct|one kind"):
+        unique(x)
+
+
+@pytest.mark.parametrize(
+    "x", [[2**63, 2**63 + 1, 1], [2**63, 2**63 + 1, -1], [2**70, 2**70 + 1], [*BIG, 0.5], ["a", "a\0"]]
+)
+def test_python_values_stay_distinct(x):
+    values, inverse = unique(x + x, return_inverse=True)
+    assert (values.tolist(), values[inverse].tolist()) == (sorted(x), x + x)
+
+
+@pytest.mark.parametrize(
+    "x", [pa.array([1, None, 1]), [1e300, 1.0], ["b", "", "é"], [[b"a"], [b"bc"]], pl.Series(["a"]), []]
+)
+def test_other_containers_give_what_numpy_gives(x):
+    np.testing.assert_array_equal(unique(x), np.unique(x), strict=True)
+
+
+@pytest.mark.parametrize("container", [list, tuple, pl.Series, pd.Series, pa.array])
+def test_one_long_string_does_not_pad_the_others(container):
+    words = [*map(str, range(2000)), "x" * 50_000]
+    x = container(words)
+    unique(x[:5], return_counts=True)
+    tracemalloc.start()
+    values = unique(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (values.tolist(), peak < 2**21) == (sorted(words), True)

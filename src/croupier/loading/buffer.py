@@ -9,6 +9,7 @@ from croupier.loading.state import check_format, field, is_count, is_counts
 from croupier.loading.stores import Store, before_draw, store_for
 from croupier.order.seeds import Seed, derive_key, seed_parts
 from croupier.rows.base import rows_of
+from croupier.rows.slabs import Cutter
 from croupier.runtime.arguments import flag, whole
 
 _FORMAT, _VERSION = "croupier.ShuffleBuffer", 1
@@ -52,6 +53,7 @@ class ShuffleBuffer:
         self._key = derive_key(b"buffer", 0, self._seed)
         self._store: Store | None = None
         self._ready: deque[Any] = deque()  # Drawn ahead. They count as held, and as not drawn yet.
+        self._cutter = Cutter()
         self._size = self._drawn = self._most_ready = 0
         self._finished = self._as_list = False
 
@@ -113,7 +115,8 @@ class ShuffleBuffer:
         batches = min(certain, self._most_ready)
         if batches < 2:
             return self._store.remove((self._key, self._drawn, count, self._size))
-        self._ready.extend(self._store.remove_batches((self._key, self._drawn, batches * count, self._size), count))
+        slab = self._store.remove((self._key, self._drawn, batches * count, self._size))
+        self._ready.extend(self._cutter.cut(rows_of(slab), count))
         return self._ready.popleft()
 
     def _contents(self) -> Any:

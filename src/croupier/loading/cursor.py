@@ -11,6 +11,8 @@ class Place(NamedTuple):
     epoch: int
     history: History = ()
     finished: bool = False
+    world_size: int | None = None
+    """For a stream, the number of ranks that shared it out in this epoch, if that is known."""
 
 
 class Progress(Protocol):
@@ -22,15 +24,20 @@ class Progress(Protocol):
 class Pass:
     """One iteration over a loader. Its iterator counts the steps that it hands out."""
 
-    __slots__ = ("open", "progress", "start", "steps")
+    __slots__ = ("in_mid_epoch", "open", "progress", "repeat_start", "start", "steps", "unused")
 
-    def __init__(self, start: Place, progress: Progress) -> None:
-        self.start, self.progress = start, progress
+    def __init__(self, start: Place, progress: Progress, repeat_start: int | None) -> None:
+        self.start, self.progress, self.repeat_start = start, progress, repeat_start
         self.steps = 0
+        self.unused = 0
+        """How many of the steps the consumer has only fetched ahead."""
+        self.in_mid_epoch = False
+        """Whether it is known to have begun in the middle of a trainer's epoch."""
         self.open = True
 
     def place(self) -> Place:
-        return Place(self.start.epoch, *self.progress.after(self.steps))
+        history, finished = self.progress.after(max(0, self.steps - self.unused))
+        return self.start._replace(history=history, finished=finished)
 
 
 class Cursor:
@@ -39,8 +46,7 @@ class Cursor:
     def __init__(self) -> None:
         self.sampler_epoch: int | None = None
         """The last value given to `sampler.set_epoch`."""
-        self.repeat_start: int | None = None
-        """The epoch at which the latest `repeat` began, if the latest pass was one of its own."""
+        self._repeat_start: int | None = None
         self._settle(Place(0))
         self._passes = 0  # Since the loader was made or loaded.
         self._loaded = False  # Whether `_rest` came from a state.
@@ -48,36 +54,51 @@ class Cursor:
 
     def _settle(self, place: Place) -> None:
         self._rest = place  # Where the loader stands until a pass hands out a batch.
-        self._pass: Pass | None = None
+        self.latest: Pass | None = None
+        """The pass that last handed out a batch since then. A pass puts itself here."""
+        self._started = False  # Whether a pass has started since then.
+        self._interrupted: Pass | None = None  # The pass that was in progress when the latest one started.
         self._empty_pass = False
 
     def _peeked(self) -> bool:
-        latest = self._pass
+        latest = self.latest
         return latest is not None and self._passes == 1 and latest.steps == 1 and not latest.place().finished
 
     def _untouched(self) -> bool:
-        return self._pass is None or self._peeked()
+        return not self._started or self._peeked()
+
+    def _saved_pass(self) -> Pass | None:
+        """A pass that was dropped after one batch, while another was in progress, was only a look at the data."""
+        latest, other = self.latest, self._interrupted
+        return other if latest and other and other.open and latest.steps == 1 and not latest.open else latest
 
     def place(self) -> Place:
         """What a saved state says."""
-        return self._rest if self._pass is None else self._pass.place()
+        return saved.place() if (saved := self._saved_pass()) else self._rest
+
+    @property
+    def repeat_start(self) -> int | None:
+        """The epoch at which `repeat` began, if the saved place is within one."""
+        return saved.repeat_start if (saved := self._saved_pass()) else self._repeat_start
 
     def next_start(self) -> Place:
         """Where a pass would start now. If that place is finished, the pass is empty."""
-        if self._pass is not None and not self._peeked():
-            return Place(self._pass.start.epoch + 1)
+        if self.latest is not None and not self._untouched():
+            return Place(self.latest.start.epoch + 1)
         return Place(self._rest.epoch + 1) if self._rest.finished and not self._empty_pass else self._rest
 
     def epoch(self) -> int:
         """The epoch in progress, or else the one that comes next."""
-        return self._pass.start.epoch if self._pass and self._pass.open else self.next_start().epoch
+        saved = self._saved_pass()
+        return saved.start.epoch if saved and saved.open else self.next_start().epoch
 
     def resuming(self) -> bool:
         return self._loaded and self._untouched()
 
-    def enter(self, started: Pass, repeat_start: int | None) -> None:
+    def enter(self, started: Pass) -> None:
         """Record a pass that has a batch to hand out, or that has ended."""
-        self._pass, self._empty_pass, self.repeat_start = started, False, repeat_start
+        self._interrupted = None if self._peeked() else self._saved_pass()
+        self.latest, self._started, self._empty_pass = started, True, False
         self._passes += 1
 
     def skip_finished(self) -> None:
@@ -87,7 +108,7 @@ class Cursor:
     def load(self, place: Place, sampler_epoch: int | None, repeat_start: int | None) -> None:
         self._settle(place)
         self._passes, self._loaded, self._loaded_rows = 0, True, rows_dealt(place.history)
-        self.sampler_epoch, self.repeat_start = sampler_epoch, repeat_start
+        self.sampler_epoch, self._repeat_start = sampler_epoch, repeat_start
 
     def set_epoch(self, epoch: int) -> None:
         if self.resuming() and epoch == self._rest.epoch:
@@ -98,30 +119,32 @@ class Cursor:
 
     def _start_whole(self, epoch: int) -> None:
         self._settle(Place(epoch))
-        self._loaded, self.repeat_start = False, None
+        self._loaded, self._repeat_start = False, None
 
-    def set_sampler_epoch(self, epoch: int) -> None:
-        """Follow a trainer's own count of epochs, which may be all that it tells a loader about a resume."""
+    def set_sampler_epoch(self, epoch: int, own_epoch: int) -> None:
+        """Follow a trainer's count of epochs, which may be all that it tells a loader about a resume.
+
+        A fresh loader then starts at `own_epoch`, which is larger if the trainer makes several passes an epoch.
+        """
         previous, self.sampler_epoch = self.sampler_epoch, epoch
         if previous is None:
             if self._untouched() and not self._loaded:
-                self._start_whole(epoch)
+                self._start_whole(own_epoch)
         elif previous != epoch and (place := self.place()).history:
             # Resumed at an epoch's end with max_steps, Lightning takes one batch of the next epoch, and counts that as
             # the end of the old one. That is no epoch of a single step, if the saved one was longer.
             stray = self._peeked() and not self.next_start().history and rows_dealt(place.history) < self._loaded_rows
-            if stray:
+            if stray and not (self.latest and self.latest.in_mid_epoch):
                 self._settle(place)
             else:
                 self._start_whole(place.epoch + 1)
 
     def __getstate__(self) -> dict[str, object]:
         """A copy has the place of a pass in progress, but no way to go on with it."""
-        state = vars(self).copy()
-        if self._pass is not None:
-            frozen = Pass(self._pass.start, _Frozen(self._pass.place()))
-            frozen.steps, frozen.open = self._pass.steps, False
-            state["_pass"] = frozen
+        state = vars(self) | {"_interrupted": None}
+        if saved := self._saved_pass():
+            state["latest"] = frozen = Pass(saved.start, _Frozen(saved.place()), saved.repeat_start)
+            frozen.steps, frozen.open = saved.steps, False
         return state
 
 

@@ -9,7 +9,7 @@ from croupier.order.draws import Draws, Weights
 from croupier.order.permutation import Permutation
 from croupier.order.seeds import Parts, fingerprint
 from croupier.order.span import IN_ORDER, Order, Span
-from croupier.rows.base import Rows, rows_of
+from croupier.rows.base import Rows, resized, rows_of
 
 
 class Group(NamedTuple):
@@ -48,6 +48,17 @@ class Feed:
     def check_sharding(self) -> None:
         """Raise if ranks could not agree on the rows."""
 
+    def check(self) -> None:
+        """Raise if the data has been resized."""
+
+    def hold(self) -> bool:
+        """Make the data safe for other threads to read, whatever the consumer does with it. Say if that worked."""
+        return True
+
+    def outer_world_size(self) -> int | None:
+        """Return the number of ranks, if the data itself is each rank's own part, and so depends on it."""
+        return None
+
     def deal(self, history: History, table: Table) -> Progress:
         assert self.length is not None
         return Deal(self.length, history, table, self.in_shares)
@@ -73,6 +84,12 @@ class IndexedFeed(Feed):
     def is_within(self, size: int) -> bool:
         return self.length * max(self.row_bytes, 16) <= size
 
+    def check(self) -> None:
+        self._rows.check()
+
+    def hold(self) -> bool:
+        return self._rows.hold()
+
     def order(self) -> dict[str, Any]:
         if self._views is None:
             facts = [fact for rows in self._rows.walk() for fact in rows.facts()]
@@ -90,10 +107,15 @@ class IndexedFeed(Feed):
                     f"The view {rows!r} drew its own seed, so each rank would see other rows in it. Give it a seed."
                 )
 
-    def groups(self, seed: Parts | None, epoch: int, deal: Deal, pace: Pace) -> Generator[Group, None, None]:
-        rows = rows_of(self._data)  # Anew, since a tensor may have been given other memory.
+    def deal(self, history: History, table: Table) -> Progress:
+        rows = rows_of(self._data)  # Anew, since a dict may have been given other columns.
         if rows.length != self.length:
-            raise ValueError(f"The data had {self.length} rows and now has {rows.length}. Make a new Loader for it.")
+            raise resized(f"{self.length} rows", rows.length)
+        self._rows = rows
+        return super().deal(history, table)
+
+    def groups(self, seed: Parts | None, epoch: int, deal: Deal, pace: Pace) -> Generator[Group, None, None]:
+        rows = self._rows
         order: Order = IN_ORDER
         if seed is not None:
             order = Draws(self.length, seed, self._weights) if self._weights else Permutation(self.length, seed)

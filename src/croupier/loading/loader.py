@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from croupier.loading import state as states
 from croupier.loading.cursor import Cursor, Pass
 from croupier.loading.feed import Feed, IndexedFeed, check_drop_last
+from croupier.loading.lightning import running_fit
+from croupier.loading.options import explains_dataloader_options
 from croupier.loading.pipeline import Pipeline
 from croupier.loading.ranks import Ranks
 from croupier.loading.stream import Chunks, StreamFeed
@@ -41,6 +43,7 @@ class Loader:
 
     _checked: Table | None = None
 
+    @explains_dataloader_options
     def __init__(
         self,
         data: Any,
@@ -90,7 +93,17 @@ class Loader:
     @property
     def sampler(self) -> "EpochHook":
         """For trainers that call `loader.sampler.set_epoch`."""
-        return EpochHook(self._cursor)
+        return EpochHook(self._batch_size, self._follow_trainer)
+
+    batch_sampler = sampler
+
+    def _follow_trainer(self, epoch: int) -> None:
+        """A fresh loader starts at a trainer's epoch. For any other, a changed one closes the epoch in progress."""
+        own_epoch = epoch
+        if fit := running_fit():
+            fit.check(self._shuffle)
+            own_epoch, _ = fit._replace(epoch=epoch, step=0).place(None if self._feed.length is None else len(self))
+        self._cursor.set_sampler_epoch(epoch, own_epoch)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch `epoch`, whole. If a state of that epoch was just loaded, it goes on from there."""
@@ -128,13 +141,18 @@ class Loader:
                 return
 
     def _pass(self, repeat_start: int | None) -> Iterator[Any]:
-        cursor, feed, start = self._cursor, self._feed, self._cursor.next_start()
-        table = self._table()
+        cursor, feed, table = self._cursor, self._feed, self._table()
+        if (fit := running_fit()) and fit.fetched_ahead and cursor.sampler_epoch is None:
+            self.sampler.set_epoch(fit.epoch)  # Lightning will do that only after it has this pass's first batch.
+        start = cursor.next_start()
         if start.finished:
             cursor.skip_finished()
             return
+        states.check_world_size(start.world_size if start.history else None, feed.outer_world_size())
         deal = feed.deal(start.history, table)
-        current = Pass(start, deal)
+        current = Pass(start._replace(world_size=feed.outer_world_size()), deal, repeat_start)
+        if fit:
+            current.unused, current.in_mid_epoch = fit.fetched_ahead, fit.step > 0
         seed = (*self._seed, start.epoch)
         groups = feed.groups(
             seed if self._shuffle else None, start.epoch, deal, partial(self._pipeline.pace, feed.slab_limit)
@@ -145,17 +163,19 @@ class Loader:
                 if not current.steps:
                     batches = iter(batches)
                     for batch in batches:
-                        cursor.enter(current, repeat_start)
+                        cursor.enter(current)
                         current.steps = 1
                         yield batch
                         break
                 for current.steps, batch in enumerate(batches, current.steps + 1):  # noqa: B020
+                    cursor.latest = current
                     yield batch
                 if error is not None:
                     raise error
+            feed.check()  # Rows that were gathered ahead may have outlived their data.
             if not current.steps and feed.length != 0:
-                cursor.enter(current, repeat_start)
-            current.steps = deal.steps  # Other ranks may have had one more.
+                cursor.enter(current)
+            current.steps, current.unused = deal.steps, 0  # Other ranks may have had one more.
         finally:
             current.open = False
             prepared.close()
@@ -196,7 +216,9 @@ class Loader:
 
         A state that stands for another order is refused, and then nothing changes.
         """
-        saved = states.decode(state, self._order(), self._seed if self._seed_given else None)
+        saved = states.decode(
+            state, self._order(), self._seed if self._seed_given else None, self._feed.outer_world_size()
+        )
         if saved.seed is not None:
             self._seed = saved.seed
         self._cursor.load(saved.place, saved.sampler_epoch, saved.repeat_start)
@@ -206,15 +228,14 @@ class Loader:
         return f"Loader({rows}, batch_size={self._batch_size}, shuffle={self._shuffle}, epoch={self.epoch})"
 
 
-class EpochHook:
-    """What `Loader.sampler` is."""
+class EpochHook(NamedTuple):
+    """What trainers find where a DataLoader has its sampler and its batch sampler."""
 
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
+    batch_size: int
+    follow: Callable[[int], None]
 
     def set_epoch(self, epoch: int) -> None:
-        """A fresh loader starts at `epoch`. For any other, a changed `epoch` closes the epoch in progress."""
-        self._cursor.set_sampler_epoch(whole("epoch", epoch))
+        self.follow(whole("epoch", epoch))
 
 
 def _feed_for(data: Any, weights: Any, memory: int, tensors: bool, background: bool) -> Feed:

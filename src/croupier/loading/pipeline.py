@@ -1,6 +1,7 @@
 """Preparing batches ahead of the consumer: gather, collate, transform, move to the device."""
 
 import inspect
+import itertools
 import operator
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -13,6 +14,7 @@ from croupier.loading.feed import Feed, Group
 from croupier.order.seeds import Parts, derive_key
 from croupier.order.span import index_array
 from croupier.rows.base import Rows, rows_of
+from croupier.rows.slabs import Cutter
 from croupier.runtime.ahead import ahead
 from croupier.runtime.crowding import Crowding
 from croupier.runtime.memory import FRESH, Recycler
@@ -58,7 +60,7 @@ class Pipeline:
             from croupier.loading.device import mover_for
 
             self._mover = mover_for(device)
-        self._memory = Recycler()
+        self._memory, self._cutter = Recycler(), Cutter()
         self._lanes, self._crowding = Lanes(0), Crowding()
         self._side_by_side = False  # Whether slabs are gathered one to a thread, not each by all threads.
         self._read_here = False  # Whether a dataset, which may not be thread-safe, is read on the consumer's thread.
@@ -92,8 +94,10 @@ class Pipeline:
             workers = min(get_num_threads() - 1, _MOST_GATHERERS, max(1, room))
         elif workers is None:  # Users' functions get one thread, so that they see the batches one at a time, in order.
             workers = int(feed.bulk or self._transform is not None)
+        movable = workers > 0 and not feed.hold()  # Then only the consumer's thread may read the data.
+        workers *= not (movable and gather_only)
         self._lanes.width, self._side_by_side = workers, gather_only and workers > 0
-        self._read_here = self._num_workers is None and workers > 0 and not feed.bulk
+        self._read_here = workers > 0 and (movable or (self._num_workers is None and not feed.bulk))
         if not workers:
             return (self._prepare(group, seed) for group in groups)
         depth = self._depth(feed.row_bytes * self._batch_size)
@@ -128,17 +132,28 @@ class Pipeline:
         indices = group.indices
         memory = FRESH if indices.count * group.rows.row_bytes < _REUSED_BYTES else self._memory
         if self._mover:
-            return Prepared(self._mover.slab(group.rows, indices, memory, partial(_cut, group)))
-        return Prepared(_cut(group, group.rows.take(indices, memory)))
+            return Prepared(self._mover.slab(group.rows, indices, memory, partial(self._cut, group)))
+        return Prepared(self._cut(group, group.rows.take(indices, memory)))
 
     def _gather(self, group: Group) -> Iterator[Any]:
         rows, collate_fn = group.rows, self._collate_fn
         indices = group.indices
         if rows.bulk and collate_fn is None:
-            yield from _cut(group, rows.take(indices, self._memory))
+            yield from self._cut(group, rows.take(indices, self._memory))
             return
         for part in (indices,) if group.hand.batches == 1 else rows_of(index_array(indices)).cut(group.hand.size):
             yield rows.batch(part, self._memory) if collate_fn is None else collate_fn(rows.items(part))
+
+    def _cut(self, group: Group, slab: Any) -> Iterable[Any]:
+        """The slab is cut only when its first batch is wanted, when it is known what became of the earlier ones."""
+        if group.hand.batches == 1:
+            return (slab,)
+        in_use = self._lanes.width + 2 if self._custom else 1
+
+        def cut(rows: Rows) -> Iterable[Any]:
+            return self._cutter.cut(rows, group.hand.size, in_use, self._memory.lent - self._memory.spare)
+
+        return itertools.chain.from_iterable(map(cut, [rows_of(slab)]))
 
     def _finish(self, group: Group, seed: Parts, batches: Iterable[Any]) -> Prepared:
         if self.wants_rng:
@@ -156,10 +171,6 @@ class Pipeline:
 
 def _given(prepared: Prepared) -> Prepared:
     return prepared
-
-
-def _cut(group: Group, slab: Any) -> Iterable[Any]:
-    return (slab,) if group.hand.batches == 1 else rows_of(slab).cut(group.hand.size)
 
 
 def _collect(batches: Iterable[Any]) -> Prepared:

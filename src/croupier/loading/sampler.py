@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from croupier.loading.cursor import Place
-from croupier.loading.loader import Loader
+from croupier.loading.lightning import running_fit
+from croupier.loading.loader import EpochHook, Loader
 from croupier.order.dealing import Deal
 from croupier.order.permutation import MAX_LENGTH
 from croupier.order.seeds import Seed
@@ -44,7 +45,7 @@ class BatchSampler:
     """The row numbers of a `Loader`'s batches, as lists, for `DataLoader(dataset, batch_sampler=...)`.
 
     The arguments are the Loader's. A DataLoader reads ahead of its consumer, so the sampler cannot know what has been
-    used: it has no state, and takes its position from `set_epoch`.
+    used: it has no state, and takes its position from `set_epoch`, or else from a Lightning trainer.
     """
 
     def __init__(
@@ -75,7 +76,17 @@ class BatchSampler:
             even_steps=even_steps,
         )
         self.batch_size, self.drop_last, self.seed = self._loader.batch_size, drop_last, self._loader.seed
-        self._next = 0, 0
+        self._next, self._chosen = (0, 0), False  # Whether `set_epoch` chose that place.
+        self._shuffle, self._passes = shuffle or weights is not None, 0
+
+    @property
+    def sampler(self) -> EpochHook:
+        """For trainers that call `dataloader.batch_sampler.sampler.set_epoch`."""
+        return EpochHook(self.batch_size, self._follow_trainer)
+
+    def _follow_trainer(self, epoch: int) -> None:
+        if not self._chosen and not self._passes:
+            self._next = epoch, 0
 
     @property
     def epoch(self) -> int:
@@ -88,6 +99,7 @@ class BatchSampler:
         if step:
             whole("step", step, 0, self._loader.deal().steps)
         self._next = whole("epoch", epoch), step
+        self._chosen = True
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch."""
@@ -95,7 +107,12 @@ class BatchSampler:
 
     def __iter__(self) -> Iterator[list[int]]:
         epoch, step = self._next
-        self._next = epoch + 1, 0
+        if (
+            fit := running_fit()
+        ):  # Lightning starts a DataLoader's workers before it gives the epoch, and gives no step.
+            fit.check(self._shuffle)
+            epoch, step = (epoch, step) if self._chosen else fit.place(len(self))
+        self._next, self._passes = (epoch + 1, 0), self._passes + 1
         self._loader.start_at(epoch, step)
         for batch in self._loader:
             yield batch.tolist()

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from croupier.loading.cursor import Place
+from croupier.migrations.states import upgraded
 from croupier.order.seeds import Parts
 
-VERSION = 1
+VERSION = 2
 _FORMAT = "croupier.Loader"
 
 
@@ -27,6 +28,7 @@ def encode(saved: Saved, order: dict[str, Any]) -> dict[str, Any]:
         "epoch": saved.place.epoch,
         "dealt": [list(pair) for pair in saved.place.history],
         "finished": saved.place.finished,
+        "world_size": saved.place.world_size,
         "sampler_epoch": saved.sampler_epoch,
         "repeat_start": saved.repeat_start,
     }
@@ -36,9 +38,10 @@ def check_format(state: Any, name: str, version: int) -> None:
     """Refuse anything but a state of the named class, in a version that this release reads."""
     if not isinstance(state, Mapping) or state.get("format") != name:
         raise ValueError(f"This is not the state of a {name}. Pass the dict that its state_dict() returned.")
-    if state.get("version") != version:
+    if state.get("version") not in range(1, version + 1):
         raise ValueError(
-            f"The state has format version {state.get('version')!r}, but this croupier reads version {version}. "
+            f"The state has format version {state.get('version')!r}, but this croupier reads versions up to "
+            f"{version}. "
             "Upgrade croupier."
         )
 
@@ -58,9 +61,14 @@ def is_counts(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) > 0 and all(map(is_count, value))
 
 
-def decode(state: Any, order: dict[str, Any], seed: Parts | None) -> Saved:
+def decode(state: Any, order: dict[str, Any], seed: Parts | None, world_size: int | None) -> Saved:
     """Read a state for a loader with this `order`, and with this `seed` if it was given one."""
     check_format(state, _FORMAT, VERSION)
+    state = upgraded(state)
+    ranks = field(state, "world_size", lambda value: value is None or is_count(value))
+    finished = field(state, "finished", lambda value: type(value) is bool)
+    if state.get("dealt") and not finished:  # This comes first, since a rank's length changes with it too.
+        check_world_size(ranks, world_size)
     theirs = field(state, "order", lambda value: isinstance(value, Mapping))
     for key in {**order, **theirs}:
         if theirs.get(key) != order.get(key):
@@ -76,9 +84,18 @@ def decode(state: Any, order: dict[str, Any], seed: Parts | None) -> Saved:
         return order["length"] is None or bool(sum(rows for _, rows in pairs) <= order["length"])
 
     history = tuple((ranks, rows) for ranks, rows in field(state, "dealt", is_history))
-    place = Place(field(state, "epoch", is_count), history, field(state, "finished", lambda v: type(v) is bool))
+    place = Place(field(state, "epoch", is_count), history, finished, ranks)
     counts = (field(state, key, lambda v: v is None or is_count(v)) for key in ("sampler_epoch", "repeat_start"))
     return Saved(None if saved_seed is None else tuple(saved_seed), place, *counts)
+
+
+def check_world_size(then: int | None, now: int | None) -> None:
+    if None not in (then, now) and then != now:
+        raise ValueError(
+            f"The state was saved in mid-epoch with a world size of {then}, but that is now {now}. Each rank reads its "
+            f"own part of a stream, so rows would be lost or repeated. Finish the epoch on {then} ranks, loading the "
+            "state once they have a process group, or start a whole epoch with set_epoch instead of loading it."
+        )
 
 
 def _differs(key: str, values: str) -> ValueError:

@@ -1,7 +1,6 @@
 """Where a ShuffleBuffer keeps its rows. Each kind of store gives the same rows for the same draws."""
 
 from collections import deque
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -49,10 +48,6 @@ class Store:
     def remove(self, draw: Draw) -> Any:
         raise NotImplementedError
 
-    def remove_batches(self, draw: Draw, batch_size: int) -> Iterable[Any]:
-        """`remove`, cut into batches. The draw is for a whole number of them."""
-        return rows_of(self.remove(draw)).cut(batch_size)
-
     def contents(self, size: int) -> Any:
         """A copy of the rows, in the order in which draws count them."""
         raise NotImplementedError
@@ -98,7 +93,7 @@ class TensorStore(Store):
         from croupier.rows import tensors
 
         super().__init__(model, capacity)
-        self._as_array, self._as_tensor, self._as_tensors = tensors.as_array, tensors.as_tensor, tensors.as_tensors
+        self._as_array, self._as_tensor = tensors.as_array, tensors.as_tensor
         self._facts, self._shape = (model.dtype, model.layout, True), tuple(model.shape[1:])
         self._arrays = ArrayStore(self._as_array(model), capacity)
 
@@ -116,9 +111,6 @@ class TensorStore(Store):
 
     def remove(self, draw: Draw) -> Any:
         return self._as_tensor(self._arrays.remove(draw), self._facts[0])
-
-    def remove_batches(self, draw: Draw, batch_size: int) -> Iterable[Any]:
-        return self._as_tensors(self._arrays.remove_batches(draw, batch_size), self._facts[0])
 
     def contents(self, size: int) -> Any:
         return self._as_tensor(self._arrays.contents(size), self._facts[0])
@@ -202,10 +194,6 @@ class NestedStore(Store):
 
     def remove(self, draw: Draw) -> Any:
         return self._node.build([store.remove(draw) for store in self._stores])
-
-    def remove_batches(self, draw: Draw, batch_size: int) -> Iterable[Any]:
-        fields = [store.remove_batches(draw, batch_size) for store in self._stores]
-        return map(self._node.build, zip(*fields, strict=True))
 
     def contents(self, size: int) -> Any:
         return self._node.build([store.contents(size) for store in self._stores])

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from croupier.loading.buffer import ShuffleBuffer
 from croupier.loading.feed import Feed, Group, Pace, check_drop_last
+from croupier.loading.ranks import job_world_size
 from croupier.loading.stores import check_form
 from croupier.loading.stretches import Stretch, regroup
 from croupier.order.dealing import Deal, Hand, History, Table, rows_dealt
@@ -74,6 +75,9 @@ class StreamFeed(Feed):
             "A from_chunks stream cannot be dealt to ranks. Let make_chunks yield only this rank's chunks, and pass "
             "distributed=False."
         )
+
+    def outer_world_size(self) -> int:
+        return job_world_size()
 
     def deal(self, history: History, table: Table) -> _OpenDeal:
         return _OpenDeal(history, table)

@@ -1,15 +1,15 @@
 """Writing gathered rows to the caller's `out`. Everything is checked before anything is written."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
 
 from croupier.order.span import Indices, Span
+from croupier.rows.arrays import FEW_BYTES
 from croupier.rows.base import Rows, same_memory
 from croupier.runtime.memory import Array
-from croupier.runtime.pool import uninterrupted
-
-_LASTING_BYTES = 1 << 21
+from croupier.runtime.signals import signals_deferred
 
 
 def write_out(rows: Rows, indices: Indices, out: Any) -> None:
@@ -40,16 +40,14 @@ def write_out(rows: Rows, indices: Indices, out: Any) -> None:
     ):
         indices.share()
 
-    def write() -> None:
+    # Half of a shuffle in place would have lost rows. A little data in one piece is written in a single step.
+    one_step = len(writes) == 1 and rows.length * rows.row_bytes <= FEW_BYTES and type(out) is np.ndarray
+    with signals_deferred() if any(in_place for *_, in_place in writes) and not one_step else contextlib.nullcontext():
         for leaf, part, in_place in writes:
             if in_place:
                 leaf.reorder(indices)
             else:
                 leaf.fill(indices, part)
-
-    # Half of a shuffle in place would have lost rows. Only one that takes a while is worth another thread.
-    lasting = rows.bulk and not rows.on_gpu and rows.length * rows.row_bytes > _LASTING_BYTES
-    uninterrupted(write) if lasting and any(in_place for *_, in_place in writes) else write()
 
 
 def _repeats(leaf: Rows, part: Any, other: Rows, earlier: Any) -> bool:

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from croupier.ops.distinct.few import of_few
 from croupier.ops.distinct.found import INVERSE, Found, Wanted, appearance_order, completed
+from croupier.ops.distinct.inputs import exact_array
 from croupier.ops.distinct.keys import BFLOAT16, Coding, coding_of
 from croupier.ops.distinct.methods import as_they_appear, distinct
 from croupier.ops.distinct.objects import of_objects
@@ -80,7 +81,7 @@ def unique(
     wanted = Wanted(bool(return_index), bool(return_inverse), bool(return_counts))
     found: tuple[Any, ...]
     if type(x) is np.ndarray or not is_tensor(x):
-        x = x if isinstance(x, np.ma.MaskedArray) else np.asarray(x)
+        x = exact_array(x)
         found = _unique(x, coding_of(x.dtype) if type(x) is np.ndarray else None, wanted, axis, equal_nan, sorted)
     else:
         found = _unique_tensor(x.detach() if x.requires_grad else x, wanted, axis, equal_nan, sorted)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,9 +11,9 @@ import numpy as np
 from croupier.order.permutation import Permutation
 from croupier.order.span import Indices, Span, index_array
 from croupier.rows import layout
-from croupier.rows.base import Rows, mismatch, no_column, same_memory
+from croupier.rows.base import Rows, mismatch, no_column, resized, same_memory
 from croupier.rows.parts import Parts
-from croupier.runtime.memory import FRESH, Array, Memory, address
+from croupier.runtime.memory import FRESH, Array, Memory, address, owner_of
 
 # Up to here a call of NumPy's own `take` is over before ours has found its addresses.
 FEW_ROWS, FEW_BYTES = 1024, 1 << 17
@@ -25,6 +26,7 @@ _named = functools.lru_cache(64)(str)  # A dtype spells its name in Python.
 
 class ArrayRows(Rows):
     bulk = True
+    _base: Rows | None = None  # The rows that these are windows of.
 
     def __init__(self, data: Array) -> None:
         if not data.ndim:
@@ -32,8 +34,16 @@ class ArrayRows(Rows):
         self.data = data
         self.length = len(data)
         self.row_bytes = data.nbytes // (self.length or 1)
+        self._pin = weakref.ref(owner_of(data))  # NumPy then refuses to move the memory, even with refcheck=False.
+
+    def check(self) -> None:
+        if self._base is not None:
+            self._base.check()
+        if self.data.shape[:1] != (self.length,):
+            raise resized(f"{self.length} rows", f"the shape {self.data.shape}")
 
     def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        self.check()
         data, count = self.data, len(indices)
         if memory is FRESH and is_left_to_numpy(data, count):
             rows = type(indices) is Span and indices.as_slice()
@@ -57,6 +67,7 @@ class ArrayRows(Rows):
         return memory.empty((count, *data.shape[1:]), data.dtype)
 
     def fill(self, indices: Indices, out: Any) -> None:
+        self.check()
         if self.data.dtype.hasobject:
             out[...] = self.data[index_array(indices)]
         else:
@@ -102,13 +113,15 @@ class ArrayRows(Rows):
     def sliding(self, size: int, stride: int) -> Rows | None:
         if type(self) is not ArrayRows or self.data.dtype.hasobject:
             return None
-        return ArrayRows(np.moveaxis(np.lib.stride_tricks.sliding_window_view(self.data, size, 0), -1, 1)[::stride])
+        rows = ArrayRows(np.moveaxis(np.lib.stride_tricks.sliding_window_view(self.data, size, 0), -1, 1)[::stride])
+        rows._base = self
+        return rows
 
     def chain(self, parts: list[Rows]) -> Rows | None:
         arrays = [part.data for part in parts]
         alike = all(type(part) is ArrayRows for part in parts) and len({array.dtype for array in arrays}) == 1
         packed = alike and not self.data.dtype.hasobject and all(array[:1].flags.c_contiguous for array in arrays)
-        return ChainedArrays(arrays) if packed else None
+        return ChainedArrays(parts) if packed else None
 
     def form(self) -> str:
         dtype = self.data.dtype
@@ -185,14 +198,20 @@ class ChainedArrays(Rows):
 
     bulk = True
 
-    def __init__(self, arrays: list[Array]) -> None:
-        self.data = arrays
+    def __init__(self, parts: list[Rows]) -> None:
+        self._rows = parts  # They keep the addresses good.
+        self.data = arrays = [part.data for part in parts]
         self._parts = Parts([len(array) for array in arrays])
         self._places = self._parts.places([address(a) for a in arrays], [a.strides[0] for a in arrays])
         self._model = ArrayRows(np.empty((1, *arrays[0].shape[1:]), arrays[0].dtype))
         self.length, self.row_bytes = self._parts.length, self._model.row_bytes
 
+    def check(self) -> None:
+        for part in self._rows:
+            part.check()
+
     def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        self.check()
         out = self._model.empty(len(indices), memory)
         layout.gather_bytes(0, 1, self._places.of(indices), out, fresh=memory is FRESH)
         return out

@@ -33,6 +33,7 @@ class Rows:
         return self.take(indices, memory)
 
     def row(self, index: int) -> Any:
+        self.check()
         return self.data[index]
 
     def taken_row(self, index: int) -> Any:
@@ -109,6 +110,15 @@ class Rows:
         """Whether `out` is the very same rows."""
         return out is self.data
 
+    def check(self) -> None:
+        """Raise if the container, or any that it is made of, has been resized since it was wrapped."""
+        for child in self.children():
+            child.check()
+
+    def hold(self) -> bool:
+        """Keep the rows' memory alive whatever its owner does, for other threads to read. Say if that worked."""
+        return all([child.hold() for child in self.children()])  # noqa: C419 (each must be called)
+
     def children(self) -> Iterable["Rows"]:
         """The containers that this one is made of."""
         return ()
@@ -128,6 +138,10 @@ class Rows:
 
 def mismatch(name: str, rule: str, wanted: object, got: object) -> str:
     return f"{name} must have {rule} {wanted}, but has {got}. Allocate it to match, or leave out= out."
+
+
+def resized(then: Any, now: Any) -> ValueError:
+    return ValueError(f"The data had {then} and now has {now}. Make a new view or Loader for it.")
 
 
 def no_column(key: Any, names: Iterable[Any]) -> KeyError:

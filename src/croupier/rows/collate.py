@@ -3,7 +3,7 @@
 import struct
 import sys
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -16,16 +16,22 @@ from croupier.runtime.optional import is_tensor
 
 _PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 _NUMERIC = (int, float, complex, np.number, np.bool_, np.datetime64, np.timedelta64, np.void, np.ndarray)
+_KINDS: tuple[Any, ...] = ((int, float, complex, np.number, np.bool_), str, bytes, Mapping)
 _PACKED_AT_ONCE = 4096  # A call passes over its arguments several times, so they should stay in the cache.
 _dtype_of = attrgetter("dtype")
+
+
+class ListOfRows(list[Any]):
+    """An item that is itself some rows, as a window is. Its entries are never taken for fields."""
 
 
 def collate(rows: Iterable[Any]) -> Any:
     """Stack rows into one batch.
 
     Numbers, arrays and lists of numbers become a NumPy array, and tensors a tensor. Tuples, dicts and dataclasses
-    keep their structure, with each field collated. Anything else, such as text, stays a list. No value is rounded:
-    rows whose types have no exact common type are an error.
+    keep their structure, with each field collated, and a list of fields such as `[image, label]` becomes a tuple.
+    Anything else, such as text, stays a list. No value is rounded: rows whose types have no exact common type are an
+    error.
     """
     rows = rows if isinstance(rows, list) else list(rows)
     if not rows:
@@ -60,6 +66,8 @@ def _collate(rows: Sequence[Any], name: str, kinds: set[type] | None = None) -> 
             return _stack(rows, name, first.dtype)  # type: ignore[union-attr]
         if all(isinstance(row, _NUMERIC) for row in rows):
             return _stack_exactly(rows, name)
+    elif alike and kind is ListOfRows:
+        return _collate([_collate(own, name) for own in rows], name)
     elif isinstance(first, list) and (alike or all(isinstance(row, list) for row in rows)):
         return _collate_lists(rows, name)
     elif (node := open_node(first)) is not None:
@@ -99,18 +107,39 @@ def flattened(lists: Iterable[Iterable[Any]]) -> list[Any]:
 
 
 def _collate_lists(rows: Sequence[Any], name: str) -> Any:
-    """A list of numbers is a row of an array. Other lists, such as tokens or `[image, label]`, are left as they are."""
+    """A list of numbers is a row of an array. One like `[image, label]` has fields. Others are left as they are."""
     flat = flattened(rows)
     values = _as_int64(flat) if flat and type(flat[0]) is int else None
     if values is None:
         kinds = set(map(type, flat))
-        if kinds == {list} or (kinds and all(issubclass(kind, int | float | complex | np.number) for kind in kinds)):
+        nested = kinds == {list} and not _has_fields(flat[0])
+        if nested or (kinds and all(issubclass(kind, _KINDS[0]) for kind in kinds)):
             values = _collate(flat, name, kinds)
     if not isinstance(values, np.ndarray):
-        return list(rows)
+        if not any(map(_has_fields, rows)):
+            return list(rows)
+        if len(lengths := set(map(len, rows))) > 1:
+            raise ValueError(
+                f"Each {name} is a list of fields, but they have from {min(lengths)} to {max(lengths)}. Give them one "
+                "length, or pass a collate_fn, such as collate_fn=list to keep them apart."
+            )
+        return tuple(_collate(field, f"{name}[{i}]") for i, field in enumerate(zip(*rows, strict=True)))
     if len(set(map(len, rows))) > 1:
         raise _ragged(name, {(len(row),) for row in rows})
     return values.reshape(len(rows), -1, *values.shape[1:])
+
+
+def _has_fields(row: list[Any]) -> bool:
+    """Tokens, or the turns of a chat, are all of one kind. Fields are of several kinds, or hold arrays."""
+    examples = {type(value): value for value in row if value is not None}.values()
+    kinds = {next((kind for kind in _KINDS if isinstance(value, kind)), type(value)) for value in examples}
+    return len(kinds) > 1 or any(map(_holds_array, examples))
+
+
+def _holds_array(value: Any) -> bool:
+    node = open_node(value)
+    inner = value[:1] if isinstance(value, list) else () if node is None else node.values
+    return isinstance(value, np.ndarray) or is_tensor(value) or any(map(_holds_array, inner))
 
 
 def _ragged(name: str, shapes: set[tuple[int, ...]]) -> ValueError:

@@ -82,6 +82,7 @@ class CudaTensorRows(TensorRows):
         self._matrix = _as_matrix(data.permute(0, *self._axes)) if has_triton() else None
 
     def take(self, indices: Indices | torch.Tensor, memory: Memory = FRESH) -> Any:
+        self.check()
         data, axes = self.data, self._axes
         if self._matrix is None:
             chosen = indices if isinstance(indices, torch.Tensor) else device_indices(indices, data.device)

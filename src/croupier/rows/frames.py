@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from croupier.order.span import Indices, index_array
-from croupier.rows.base import Rows, no_column, rows_of
+from croupier.rows.base import Rows, no_column, resized, rows_of
 from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Memory
 from croupier.runtime.optional import is_instance
@@ -24,7 +24,12 @@ class FrameRows(Rows):
         self.leaves = 1 if self._is_series else data.shape[1]
         self.row_bytes = 8 * self.leaves
 
+    def check(self) -> None:
+        if len(self.data) != self.length:
+            raise resized(f"{self.length} rows", len(self.data))
+
     def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        self.check()
         rows = index_array(indices)
         return self.data.take(rows) if self._pandas else self.data[rows]
 

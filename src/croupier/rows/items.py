@@ -38,13 +38,19 @@ class ItemRows(Rows):
     items = take
 
     def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        if type(self.data) is getattr(sys.modules.get("torch.utils.data"), "TensorDataset", None):
+        if self._is_tensor_dataset():
             return self._tensors.take(indices, memory)  # The same as stacking its items.
         return collate(self.take(indices))
 
     @cached_property
     def _tensors(self) -> Rows:
         return rows_of(tuple(self.data.tensors))
+
+    def hold(self) -> bool:
+        return not self._is_tensor_dataset() or self._tensors.hold()
+
+    def _is_tensor_dataset(self) -> bool:
+        return type(self.data) is getattr(sys.modules.get("torch.utils.data"), "TensorDataset", None)
 
     def each(self) -> Iterable[Any]:
         return self.data if type(self.data) is list else super().each()

@@ -23,6 +23,27 @@ _KINDS = (
     ("h5py", ("Dataset",), "stored", "StoredRows"),
     ("zarr", ("Array",), "stored", "StoredRows"),
 )
+_SCAN = "For Parquet, pass croupier.scan_parquet(paths) to a Loader"
+_STREAM = (
+    "can only be read from its start. Pass croupier.from_chunks(make_chunks) to a Loader, where make_chunks(epoch)"
+)
+# (library, its classes, what to say). Some of these look like containers.
+_MISTAKES = (
+    ("builtins", ("str", "bytes"), f"has no rows. If it is a path, open it first. {_SCAN}"),
+    ("os", ("PathLike",), f"is a path. {_SCAN}; open any other file first, as with np.load(path, mmap_mode='r')"),
+    ("polars", ("LazyFrame",), f"has no rows yet. Call .collect(). {_SCAN}"),
+    ("pyarrow.dataset", ("Dataset", "Scanner"), f"has no rows yet. Call .to_table(). {_SCAN}"),
+    ("pyarrow.parquet", ("ParquetFile", "ParquetDataset"), f"has no rows yet. Call .read(). {_SCAN}"),
+    ("dask.dataframe", ("DataFrame",), f"has no rows yet. Call .compute(). {_SCAN}"),
+    ("duckdb", ("DuckDBPyRelation",), f"has no rows yet. Call .to_arrow_table(). {_SCAN}"),
+    ("h5py", ("Group",), "holds arrays. Pass those, as in {'x': file['x'], 'y': file['y']}"),
+    ("zarr", ("Group",), "holds arrays. Pass those, as in {'x': group['x'], 'y': group['y']}"),
+    ("datasets", ("DatasetDict", "IterableDatasetDict"), "holds several data sets. Pass one, as in data['train']"),
+    ("datasets", ("IterableDataset",), f"{_STREAM} yields from dataset.with_format('arrow').iter(1000). {_SCAN}"),
+    ("torch.utils.data", ("DataLoader",), "gives batches already. Pass its .dataset"),
+    ("torch.utils.data", ("IterableDataset",), f"{_STREAM} yields lists of its items"),
+    ("types", ("GeneratorType",), f"{_STREAM} yields containers of rows"),
+)
 
 
 def adapter_for(data: Any) -> Adapter:
@@ -33,10 +54,13 @@ def adapter_for(data: Any) -> Adapter:
             return _load(module, name)
     if hasattr(data, "take_rows") and hasattr(data, "__len__"):
         return _load("items", "CustomRows")
+    for library, classes, advice in _MISTAKES:
+        if is_instance(data, library, *classes):
+            raise TypeError(f"Data of type {type(data).__name__} {advice}.")
     sequence = hasattr(data, "__len__") and hasattr(data, "__getitem__")
     if isinstance(data, tuple | dict) or _is_columns(data) or (dataclasses.is_dataclass(data) and not sequence):
         return _load("nested", "NestedRows")
-    if sequence and not isinstance(data, str | bytes | type):
+    if sequence and not isinstance(data, type):
         return _load("items", "ItemRows")
     raise TypeError(
         f"Data of type {type(data).__name__} has no rows to index. Pass an array, a tensor, a table, a list, an object "

@@ -6,7 +6,7 @@ import numpy as np
 
 from croupier.order.span import Indices
 from croupier.rows.arrays import ArrayRows
-from croupier.rows.base import Rows, mismatch
+from croupier.rows.base import Rows, mismatch, resized
 from croupier.runtime.memory import FRESH, Array, Memory
 
 
@@ -18,7 +18,12 @@ class MaskedRows(Rows):
         self._values = ArrayRows(np.asarray(data))
         self.length, self.row_bytes = self._values.length, self._values.row_bytes
 
+    def check(self) -> None:
+        if len(self.data) != self.length:
+            raise resized(f"{self.length} rows", len(self.data))
+
     def _mask_of(self, indices: Indices) -> Any:
+        self.check()
         mask = self.data.mask
         return mask if mask is np.ma.nomask else ArrayRows(mask).take(indices)
 

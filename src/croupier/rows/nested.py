@@ -55,15 +55,16 @@ class NestedRows(Rows):
     def part(self, start: int, stop: int) -> Any:
         return self._node.build([field.part(start, stop) for field in self._fields])
 
-    def _zipped(self, of: Callable[[Rows], Iterable[Any]]) -> Iterable[Any]:
+    def zipped(self, of: Callable[[Rows], Iterable[Any]]) -> Iterable[Any]:
+        """Build this structure again and again, from what `of` gives for each field."""
         tuples = zip(*map(of, self._fields), strict=True)
         return tuples if type(self.data) is tuple else map(self._node.build, tuples)
 
     def each(self) -> Iterable[Any]:
-        return self._zipped(lambda field: field.each())
+        return self.zipped(lambda field: field.each())
 
     def cut(self, size: int) -> Iterable[Any]:
-        return self._zipped(lambda field: field.cut(size))
+        return self.zipped(lambda field: field.cut(size))
 
     def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
         columns = zip(*(matching_values(self._node, part, "Each part") for part in parts), strict=True)

@@ -1,6 +1,7 @@
 """Rows of varying length, as flat values and offsets."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,20 +23,34 @@ class Ragged(NamedTuple):
     values: Any
     offsets: Any
 
+    def __iter__(self) -> Iterator[Any]:
+        """Lightning weights a logged mean by the length of the first tensor that it finds, so it is shown the rows."""
+        if sys._getframe(1).f_code.co_name == "_extract_batch_size":
+            return iter([self.offsets[1:]])
+        return tuple.__iter__(self)
+
 
 class RaggedRows(Rows):
     def __init__(self, data: Ragged) -> None:
         self.data = data
         self._values = rows_of(data.values)
-        self._offsets: Array = np.asarray(data.offsets.cpu() if is_tensor(data.offsets) else data.offsets)
-        offsets = self._offsets
+        offsets = np.asarray(data.offsets.cpu() if is_tensor(data.offsets) else data.offsets)
         if offsets.ndim != 1 or offsets.dtype.kind not in "iu" or not len(offsets):
             raise TypeError(f"Ragged offsets must be integers, one more than the rows, but got {data.offsets!r:.80}.")
         if offsets[0] < 0 or offsets[-1] > self._values.length or (offsets[1:] < offsets[:-1]).any():
             raise ValueError(f"Ragged offsets must rise, and stay within the {self._values.length} values.")
-        self._offsets = offsets.astype(np.int64, copy=False)
+        self._offsets = offsets.astype(np.int64)  # A copy cannot move, or change after these checks.
         self.length, self.bulk, self.on_gpu = len(offsets) - 1, self._values.bulk, self._values.on_gpu
         self.row_bytes = 8 + self._values.size() // (self.length or 1)
+
+    def check(self) -> None:
+        self._values.check()
+
+    def hold(self) -> bool:
+        return self._values.hold()
+
+    def footprint(self) -> list[Array]:
+        return self._values.footprint()
 
     def _with(self, values: Any, offsets: Array) -> Ragged:
         if is_tensor(self.data.offsets):

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from croupier.order.span import Indices
-from croupier.rows.base import Rows
+from croupier.rows.base import Rows, resized
 from croupier.rows.runs import Runs
-from croupier.runtime.memory import FRESH, Memory
+from croupier.runtime.memory import FRESH, Array, Memory
 
 
 class CsrRows(Rows):
@@ -21,10 +21,22 @@ class CsrRows(Rows):
             raise TypeError(f"Sparse data must be a CSR matrix, but is {data.ndim}-D {data.format}. Call .tocsr().")
         self.data, self.length = data, data.shape[0]
         self.row_bytes = 4 + (data.data.nbytes + data.indices.nbytes) // (self.length or 1)
-        self.leaves = 2
+        self.leaves, self._shape = 2, data.shape
+
+    def check(self) -> None:
+        self._check(self.data)
+
+    def _check(self, data: Any) -> None:
+        whole = len(data.indptr) == self.length + 1 and data.indptr[-1] <= min(len(data.data), len(data.indices))
+        if data.shape != self._shape or not whole:
+            raise resized(f"the shape {self._shape}", data.shape if whole else "other rows")
+
+    def footprint(self) -> list[Array]:
+        return [self.data.data, self.data.indices]
 
     def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        data = self.data
+        data = copy.copy(self.data)  # SciPy replaces a matrix's arrays one by one, maybe on another thread.
+        self._check(data)
         runs = Runs.of(data.indptr, indices)
         values, columns = (runs.take(np.ascontiguousarray(part), memory) for part in (data.data, data.indices))
         offsets = runs.offsets.astype(columns.dtype) if runs.total < 2**31 else runs.offsets

@@ -1,6 +1,6 @@
 """Torch tensors. Plain ones on the CPU are gathered as arrays; the rest go through torch's own operations."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,8 +9,10 @@ import torch
 
 from croupier.order.span import Indices, index_array
 from croupier.rows.arrays import ArrayRows
-from croupier.rows.base import Rows, mismatch, same_memory
+from croupier.rows.base import Rows, mismatch, resized, same_memory
+from croupier.rows.chain import chained
 from croupier.rows.runs import Runs
+from croupier.rows.torch_storage import memory_holder
 from croupier.runtime.memory import FRESH, Array, Memory
 
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -65,10 +67,15 @@ class TensorRows(Rows):
 
     def __init__(self, data: torch.Tensor) -> None:
         self.data = data
-        self.length = data.size(0)
+        self.length, self._shape = data.size(0), data.shape
         self.row_bytes = data.element_size() * data.numel() // (self.length or 1)
 
+    def check(self) -> None:
+        if self.data.shape != self._shape:
+            raise resized(f"the shape {tuple(self._shape)}", tuple(self.data.shape))
+
     def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        self.check()
         return self.data.index_select(0, torch.tensor(index_array(indices), device=self.data.device))
 
     def part(self, start: int, stop: int) -> Any:
@@ -118,26 +125,53 @@ class TensorRows(Rows):
 
 
 class HostTensorRows(TensorRows):
-    """A plain tensor on the CPU."""
+    """A plain tensor on the CPU, which is gathered as an array. That is made anew if the tensor gets other memory."""
 
     bulk = True
 
-    def __init__(self, data: torch.Tensor, rows: Rows | None = None) -> None:
-        """With `rows`, these hold the values, and `data` is an empty tensor of their form."""
-        self.data, self._dtype = data, data.dtype
-        self._rows = rows = rows or ArrayRows(as_array(data))
-        self.length, self.row_bytes = rows.length, rows.row_bytes
+    def __init__(self, data: torch.Tensor) -> None:
+        super().__init__(data)
+        self._dtype, self._holding = data.dtype, False
+        self._seen: tuple[Any, Any, Any] = None, None, None  # Where the values were, their rows, and their holder.
+
+    @property
+    def _rows(self) -> Rows:
+        return self._current()[1]
+
+    def _current(self) -> tuple[Any, Any, Any]:
+        self.check()
+        data, seen = self.data, self._seen
+        if seen[0] != (place := (data.data_ptr(), data.stride(), data.dtype)):
+            if data.dtype is not self._dtype or not data.is_cpu:
+                raise resized(f"{self._dtype} values on the CPU", f"{data.dtype} values on {data.device}")
+            holder = memory_holder(data) if self._holding else None
+            rows = ArrayRows(as_array(data.detach()))
+            vars(rows)["holder"] = holder  # Whoever has the rows, such as a gather in progress, holds their memory.
+            self._seen = seen = place, rows, holder
+        return seen
+
+    def hold(self) -> bool:
+        self._holding, self._seen = True, (None, None, None)
+        return self._current()[2] is not None
 
     def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
         return as_tensor(self._rows.take(indices, memory), self._dtype)
+
+    def each(self) -> Iterable[Any]:
+        return as_tensors((self._rows.part(at, at + 1)[0, ...] for at in range(self.length)), self._dtype)
+
+    def part(self, start: int, stop: int) -> Any:
+        return as_tensor(self._rows.part(start, stop), self._dtype)
 
     def cut(self, size: int) -> Iterable[Any]:
         return as_tensors(self._rows.cut(size), self._dtype)
 
     def chain(self, parts: list[Rows]) -> Rows | None:
-        arrays = [part._rows for part in parts if type(part) is HostTensorRows]
-        rows = arrays[0].chain(arrays) if len(arrays) == len(parts) else None
-        return rows and ChainedTensors(self.data.new_empty(0, *self.data.shape[1:]), rows)
+        tensors = [part for part in parts if isinstance(part, HostTensorRows)]
+        return _derived(tensors, lambda arrays: arrays[0].chain(arrays)) if len(tensors) == len(parts) else None
+
+    def sliding(self, size: int, stride: int) -> Rows | None:
+        return _derived([self], lambda arrays: arrays[0].sliding(size, stride))
 
     def fill(self, indices: Indices, out: Any) -> None:
         if not is_plain(out):
@@ -153,17 +187,41 @@ class HostTensorRows(TensorRows):
         return self._rows.footprint()
 
 
-class ChainedTensors(HostTensorRows):
+class DerivedTensorRows(HostTensorRows):
+    """Rows that are made of tensors' arrays, with no copy. Its `data` is an empty tensor of their form."""
+
+    def __init__(self, parts: list[HostTensorRows], derive: Callable[[list[Rows]], Any]) -> None:
+        self._parts, self._derive, self._seen = parts, derive, (None, None, None)
+        rows, self._dtype = self._rows, parts[0]._dtype
+        self.data = self.take(np.empty(0, np.int64))
+        self.length, self.row_bytes = rows.length, rows.row_bytes
+
+    def _current(self) -> tuple[Any, Any, Any]:
+        arrays, seen = [part._rows for part in self._parts], self._seen
+        if arrays != seen[0]:
+            rows = self._derive(arrays) or chained(arrays)
+            vars(rows)["holder"] = arrays
+            self._seen = seen = arrays, rows, None
+        return seen
+
+    def children(self) -> Iterable[Rows]:
+        return self._parts
+
+    check = Rows.check
+    hold = Rows.hold
     row = Rows.taken_row
-    part = Rows.part
-    sliding = Rows.sliding
     stored_in = Rows.stored_in
+
+
+def _derived(parts: list[HostTensorRows], derive: Callable[[list[Rows]], Any]) -> Rows | None:
+    return None if derive([part._rows for part in parts]) is None else DerivedTensorRows(parts, derive)
 
 
 class SparseTensorRows(TensorRows):
     """A CSR matrix, for which torch has no `index_select`."""
 
     def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+        self.check()
         data = self.data
         parts = data.values(), data.col_indices(), data.crow_indices()
         runs = Runs.of(parts[2].cpu().numpy(), indices)

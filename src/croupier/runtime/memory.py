@@ -25,6 +25,13 @@ def address(array: Array) -> int:
     return _word_at(id(array) + _HEADER).value
 
 
+def owner_of(array: Array) -> Array:
+    """Return the array that every view of this one's memory keeps alive."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
 def aligned(size: int) -> Array:
     """Bytes that start on a cache line, so that rows straddle as few lines as they can."""
     block = np.empty(size + _LINE, np.uint8)
@@ -56,6 +63,8 @@ class Recycler(Memory):
 
     def __init__(self, spare: int = 0) -> None:
         self.spare = spare
+        self.lent = 0
+        """The bytes of the buffers that are in use."""
         self._idle: dict[int, list[Any]] = {}
         self._idle_bytes = 0
         self._leases: dict[int, tuple[Any, Any]] = {}
@@ -82,6 +91,7 @@ class Recycler(Memory):
         lent: Array = np.ndarray(shape, dtype, buffer)
         watcher = weakref.ref(lent, self._on_release)
         self._leases[id(watcher)] = watcher, buffer
+        self.lent += size
         return lent
 
     def _allocate(self, size: int) -> Array:
@@ -91,6 +101,7 @@ class Recycler(Memory):
         # This can run on any thread, even inside the garbage collector, so it takes no lock.
         _, buffer = self._leases.pop(id(watcher))
         size = len(buffer)
+        self.lent -= size
         if self._idle_bytes + size > self.spare:  # Sizes that have gone out of use must not crowd out this one.
             kept = self._idle.get(size, [])
             self._idle, self._idle_bytes = {size: kept}, size * len(kept)

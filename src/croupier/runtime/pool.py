@@ -1,6 +1,7 @@
 """The process's one pool of threads, and the tasks and lanes through which work reaches it."""
 
 import atexit
+import ctypes
 import os
 import threading
 import time
@@ -12,8 +13,8 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 # A thread that is inside native code when the interpreter shuts down can abort the process, so exit waits for
-# running tasks. It does not wait long, since a user's transform may block for ever.
-_EXIT_GRACE_SECONDS = 0.5
+# running tasks while they compute. It does not wait long for one that is blocked, which may be for ever.
+_EXIT_GRACE_SECONDS, _MOST_EXIT_SECONDS = 0.5, 120
 # A lock that a thread holds inside a library during a fork is never released in the child, so forks wait too.
 _FORK_GRACE_SECONDS = 5.0
 
@@ -142,20 +143,11 @@ def is_closing() -> bool:
     return _pool.closing
 
 
-def uninterrupted(call: Callable[[], T]) -> T:
-    """Make a call that Ctrl-C must not leave half done. The interrupt is raised once it is over."""
-    task = Lanes(1).submit(call)
-    try:
-        return task.result()
-    finally:
-        task.wait()
-
-
-def _await_idle(seconds: float = _FORK_GRACE_SECONDS) -> None:
+def _await_idle(seconds: float = _FORK_GRACE_SECONDS, pause: float = 0.002) -> None:
     """Wait, for a while at most, until no other thread of the pool is at work."""
     own, deadline = threading.current_thread().name.startswith("croupier-"), time.monotonic() + seconds
     while _pool.busy > own and time.monotonic() < deadline:
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 def _replace_pool() -> None:
@@ -167,6 +159,14 @@ def _replace_pool() -> None:
 def _close() -> None:
     _pool.closing = True
     _await_idle(_EXIT_GRACE_SECONDS)
+    for thread in threading.enumerate() if _pool.busy else ():
+        if thread.name.startswith("croupier-"):  # Its task ends as soon as it is back in Python.
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
+    deadline, computing = time.monotonic() + _MOST_EXIT_SECONDS, True
+    while _pool.busy and computing and time.monotonic() < deadline:
+        work = time.process_time()
+        _await_idle(_EXIT_GRACE_SECONDS, pause=0.05)
+        computing = time.process_time() - work > _EXIT_GRACE_SECONDS / 50
 
 
 if hasattr(os, "register_at_fork"):

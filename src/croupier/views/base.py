@@ -11,6 +11,7 @@ from croupier.order.indices import checked_index, checked_indices
 from croupier.order.span import IN_ORDER, Indices, Span
 from croupier.rows.base import Rows, rows_of
 from croupier.rows.collate import collate
+from croupier.rows.slabs import Cutter
 from croupier.runtime.memory import FRESH, Array, Memory
 
 _ITERATED_BYTES = 1 << 18
@@ -48,8 +49,10 @@ class View(Rows):
 
     def __iter__(self) -> Iterator[Any]:
         step = max(1, min(1024, _ITERATED_BYTES // max(1, self.row_bytes))) if self.bulk else 1
+        cutter = Cutter()
         for start in range(0, self.length, step):
-            yield from self.items(Span(IN_ORDER, start, min(step, self.length - start)))
+            span = Span(IN_ORDER, start, min(step, self.length - start))
+            yield from cutter.each(rows_of(self.take(span))) if self.bulk else self.items(span)
 
     def each(self) -> Iterable[Any]:
         return self

@@ -6,6 +6,7 @@ from typing import Any
 from croupier.order.span import IN_ORDER, Indices, Span, index_array
 from croupier.rows.base import Rows, mismatch, rows_of
 from croupier.rows.collate import collate
+from croupier.rows.slabs import Cutter
 from croupier.runtime.arguments import flag, whole
 from croupier.runtime.memory import FRESH, Array, Memory
 from croupier.views.base import View, describe
@@ -30,14 +31,14 @@ class Batched(View):
         return self._collate_fn(self.source.items(rows)) if self._collate_fn else self.source.batch(rows)
 
     def __iter__(self) -> Iterator[Any]:
-        size, done = self.batch_size, 0
+        size, done, cutter = self.batch_size, 0, Cutter()
         together = _SLAB_BYTES // max(1, self.row_bytes)
         while (
             self.source.bulk
             and not self._collate_fn
             and (count := min(together, self.source.length // size - done)) > 1
         ):
-            yield from rows_of(self.source.take(Span(IN_ORDER, done * size, count * size))).cut(size)
+            yield from cutter.cut(rows_of(self.source.take(Span(IN_ORDER, done * size, count * size))), size)
             done += count
         yield from map(self.row, range(done, self.length))
 

@@ -71,13 +71,48 @@ def as_array(values: Any, name: str) -> Array:
 
 
 def classes_of(rows: Rows, labels: Any, name: str) -> Classes:
-    """`labels` has a value for each row, or names a column."""
+    """`labels` has a value for each row, or names a column. With several columns, each combination is a class."""
+    columns = _columns(rows, labels)
+    return (
+        _of_column(rows, labels, name) if columns is None else _combined([_of_column(rows, c, name) for c in columns])
+    )
+
+
+def _columns(rows: Rows, labels: Any) -> list[Any] | None:
+    """Return the columns, or their names, if `labels` is a table of them."""
+    if is_instance(labels, "pandas", "DataFrame"):
+        return [column for _, column in labels.items()]
+    if is_instance(labels, "polars", "DataFrame") or is_instance(labels, "pyarrow", "Table", "RecordBatch"):
+        return list(labels.get_columns() if hasattr(labels, "get_columns") else labels.columns)
+    if isinstance(labels, dict):
+        return list(labels.values())
+    if isinstance(labels, list | tuple) and labels and len(labels) != rows.length:
+        named = all(isinstance(label, str) for label in labels) and len(set(labels)) == len(labels)
+        return list(labels) if named or all(np.ndim(column) == 1 for column in labels) else None
+    if isinstance(labels, list) and labels and isinstance(labels[0], tuple) and len(set(map(len, labels))) == 1:
+        return list(map(list, zip(*labels, strict=True)))
+    return None
+
+
+def _combined(parts: list[Classes]) -> Classes:
+    if len(parts) == 1:
+        return parts[0]
+    codes = np.column_stack([part.codes for part in parts])
+    kinds, inverse, counts = unique(codes, axis=0, return_inverse=True, return_counts=True)
+    names = [part.names() for part in parts]
+    values = np.fromiter((tuple(map(list.__getitem__, names, kind)) for kind in kinds.tolist()), object, len(kinds))
+    return Classes(values, inverse.astype(np.min_scalar_type(len(kinds))), counts)
+
+
+def _of_column(rows: Rows, labels: Any, name: str) -> Classes:
     if isinstance(labels, str | int):
         labels, name = rows.column(labels), f"{name}={labels!r}"
     if isinstance(labels, Rows):
         labels = labels.take(Span(IN_ORDER, 0, labels.length))
     if isinstance(labels, list | tuple) and len(labels) and not isinstance(labels[0], str):
         labels = rows_of(list(labels)).batch(Span(IN_ORDER, 0, len(labels)))
+    if getattr(labels, "ndim", 1) == 2 and labels.shape[1] > 1:
+        return _combined([_of_column(rows, labels[:, i], name) for i in range(labels.shape[1])])
     codes = None
     if _is_foreign(labels) or isinstance(labels, list | tuple) or getattr(labels, "dtype", None) == np.dtype(object):
         labels = _in_arrow(labels, name)

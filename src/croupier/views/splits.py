@@ -63,8 +63,8 @@ def split_rows(
     Args:
         sizes: counts or fractions, one for each split. A single one means itself and the rest.
         shuffle: choose rows at random, by `seed`. Otherwise earlier rows go to earlier splits.
-        stratify: labels, or a column's name. Each class is split in the same proportions.
-        groups: labels, or a column's name. Rows with one label stay together, so sizes are only approximate.
+        stratify: labels, or a column's name, or several of either. Each class is split in the same proportions.
+        groups: the same. Rows with one label stay together, so sizes are only approximate.
     """
     rows = rows_of(data)
     wanted, exact = _sizes(sizes, rows.length)

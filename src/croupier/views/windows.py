@@ -6,6 +6,7 @@ import numpy as np
 
 from croupier.order.span import IN_ORDER, Indices, Span, index_array
 from croupier.rows.base import Rows, rows_of
+from croupier.rows.collate import ListOfRows
 from croupier.rows.structure import map_leaves
 from croupier.runtime.arguments import whole
 from croupier.runtime.memory import FRESH, Array, Memory
@@ -32,7 +33,8 @@ class Windows(Computed):
         def folded(leaf: Any) -> Any:
             if isinstance(leaf, np.ndarray) or is_tensor(leaf):
                 return leaf.reshape(len(indices), self._size, *leaf.shape[1:])
-            return list(rows_of(leaf).cut(self._size)) if len(rows) else []
+            parts = rows_of(leaf).cut(self._size) if len(rows) else ()
+            return [ListOfRows(part) if type(part) is list else part for part in parts]
 
         return folded(gathered) if not list(rows_of(gathered).children()) else map_leaves(folded, gathered)
 
