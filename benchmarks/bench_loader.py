@@ -72,7 +72,7 @@ def reuse():
     fresh = croupier.Loader(x, 32, shuffle=True, seed=0)
 
     def without_reuse():
-        with mock.patch("croupier.runtime.memory.Recycler.empty", lambda _, shape, dtype: np.empty(shape, dtype)):
+        with mock.patch("croupier.runtime.memory.BufferPool.empty", lambda _, shape, dtype: np.empty(shape, dtype)):
             drain(fresh)
 
     entry = race("Rows of 2 MiB, batch 32", x, x, 32, {"the same in fresh memory": without_reuse}, None)

@@ -7,10 +7,10 @@ __version__ = "0.1.1"
 
 _NAMES = {
     "files.shuffle": "shuffle_files",
-    "loading.buffer": "ShuffleBuffer",
+    "loading.buffer.shuffle_buffer": "ShuffleBuffer",
     "loading.loader": "Loader",
     "loading.sampler": "BatchSampler",
-    "loading.stream": "from_chunks",
+    "loading.feeds.stream": "from_chunks",
     "ops.pooling.functions": "avg_pool2d avg_pool2d_backward max_pool2d max_pool2d_backward",
     "ops.shuffle": "permutation shuffle take",
     "ops.unique": "unique",
@@ -32,10 +32,10 @@ _NAMES = {
 if TYPE_CHECKING:
     from croupier import nn as nn
     from croupier.files.shuffle import shuffle_files as shuffle_files
-    from croupier.loading.buffer import ShuffleBuffer as ShuffleBuffer
+    from croupier.loading.buffer.shuffle_buffer import ShuffleBuffer as ShuffleBuffer
+    from croupier.loading.feeds.stream import from_chunks as from_chunks
     from croupier.loading.loader import Loader as Loader
     from croupier.loading.sampler import BatchSampler as BatchSampler
-    from croupier.loading.stream import from_chunks as from_chunks
     from croupier.ops.pooling.functions import avg_pool2d as avg_pool2d
     from croupier.ops.pooling.functions import avg_pool2d_backward as avg_pool2d_backward
     from croupier.ops.pooling.functions import max_pool2d as max_pool2d

@@ -22,12 +22,16 @@ _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _LEAST_PLANAR, _LEAST_CHANNELS_LAST = 1 << 16, 1 << 21
 
 
+# torch has no public way to ask this. Without the private one, every call is left to torch.
+_is_in_torch_func = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+
+
 def _is_ours(x: Any) -> bool:
     if not (isinstance(x, torch.Tensor) and x.is_cpu and x.dtype in _FLOATS and x.layout is torch.strided):
         return False
     # Custom operators cannot take part in torch.func's transforms, or in an export that is to run without Python.
     exporting = torch.jit.is_tracing() or torch.compiler.is_exporting()  # type: ignore[attr-defined]
-    if exporting or torch._C._are_functorch_transforms_active():
+    if exporting or _is_in_torch_func():
         return False
     if has_simd_in_torch(x):
         return x.numel() >= _LEAST_CHANNELS_LAST and x.element_size() > 2

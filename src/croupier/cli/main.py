@@ -63,7 +63,7 @@ def shuffle(
 ) -> None:
     """Shuffle the records of files of any size."""
     started = time.perf_counter()
-    from croupier.order.seeds import seed_parts
+    from croupier.order.seeds import seed_tuple
     from croupier.runtime.optional import require
 
     with contextlib.ExitStack() as stack:
@@ -71,7 +71,7 @@ def shuffle(
         if scheduler is not None:
             client = stack.enter_context(require("distributed", "dask", "--scheduler").Client(scheduler))
             executor = client.get_executor(pure=False)
-        (chosen,) = seed_parts(seed)
+        (chosen,) = seed_tuple(seed)
         progress = display.progress_bars(stack) if sys.stderr.isatty() and output != "-" else None
         try:
             done = croupier.shuffle_files(
@@ -119,13 +119,13 @@ def inspect(
 ) -> None:
     """Show a Parquet set as a Loader will deliver it."""
     from croupier.files import inspection
-    from croupier.loading.parquet_feed import ParquetFeed
-    from croupier.runtime.arguments import byte_count
+    from croupier.loading.feeds.windows import ParquetFeed
+    from croupier.runtime.arguments import check_size
 
     if plot is not None and label is None:
         raise ValueError("--plot draws a column of labels. Name it with --label.")
     scan, seed = croupier.scan_parquet(paths, columns=column or None), (0, 0)
-    feed = ParquetFeed(scan, byte_count("memory", memory), tensors=False, background=False)
+    feed = ParquetFeed(scan, check_size("memory", memory), tensors=False, background=False)
     facts = inspection.describe(scan, feed, seed)
     if label is not None:
         mixed = inspection.mixing(scan, feed, label, batch_size, seed)

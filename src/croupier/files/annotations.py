@@ -18,7 +18,7 @@ _TYPE, _LENGTH, _NAME, _CHILDREN, _CONVERTED, _SCALE, _PRECISION, _LOGICAL = 1, 
 _ANNOTATION = (_CONVERTED, _SCALE, _PRECISION, _LOGICAL)
 # These converted types say more than the Arrow type which they are read as.
 _ENUM, _TIME_MILLIS, _TIME_MICROS, _BSON, _INTERVAL = 4, 7, 8, 20, 21
-_BEYOND_ARROW = {thrift.spelled(2 * converted) for converted in (_ENUM, _TIME_MILLIS, _TIME_MICROS, _BSON, _INTERVAL)}
+_BEYOND_ARROW = {thrift.varint(2 * converted) for converted in (_ENUM, _TIME_MILLIS, _TIME_MICROS, _BSON, _INTERVAL)}
 # These logical types do not: STRING, MAP, LIST, DECIMAL, DATE, TIMESTAMP, INTEGER, UNKNOWN and FLOAT16.
 _LOGICAL_IN_ARROW = {1, 2, 3, 5, 6, 8, 10, 11, 15}
 
@@ -39,7 +39,7 @@ def annotated(empty: Any, schema: Any, columns: Columns) -> Any:
                         f"Column {name!r} has one Parquet type in {redacted(first[1])!r} and another in "
                         f"{redacted(file.path)!r}, so no type would be right for the output. Rewrite one of them."
                     )
-                if not alike and element.get(_CONVERTED, (0, b""))[1] == thrift.spelled(2 * _INTERVAL):
+                if not alike and element.get(_CONVERTED, (0, b""))[1] == thrift.varint(2 * _INTERVAL):
                     raise ValueError(
                         f"Column {name!r} of {redacted(file.path)!r} has an INTERVAL, which the output could not keep "
                         "there. Convert it to a number."

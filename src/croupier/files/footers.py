@@ -7,7 +7,7 @@ way to add a row group that is already encoded.
 import shutil
 from typing import IO, Any, NamedTuple
 
-from croupier.sources.parquet.thrift import MAGIC, STRUCT, Found, Plan, list_header, number, parts_of, spelled, walk
+from croupier.sources.parquet.thrift import MAGIC, STRUCT, Plan, Spans, list_header, number, parts_of, varint, walk
 
 _CHUNK: Plan = {3: dict.fromkeys((9, 10, 11, 14), "offset"), 2: "offset", 4: "offset", 6: "offset"}
 _GROUP: Plan = {1: _CHUNK, 3: "rows", 5: "offset", 7: "ordinal"}
@@ -18,7 +18,7 @@ class RowGroup(NamedTuple):
 
     pages: Any
     footer: bytes
-    found: Found
+    found: Spans
 
 
 def only_group(file: Any) -> RowGroup:
@@ -47,7 +47,7 @@ class Joiner:
                 self._rows += value
             elif name == "ordinal" or (name == "offset" and value):  # An offset of 0 means that there is none.
                 value = value + self._bytes if name == "offset" else min(self._groups, 2**15 - 1)
-                entry += footer[done:start] + spelled(2 * value)
+                entry += footer[done:start] + varint(2 * value)
                 done = stop
         self._stream.write(group.pages)
         self._entries.write(entry + footer[done:end])
@@ -56,11 +56,11 @@ class Joiner:
     def finish(self, empty: Any) -> None:
         """Write the footer: that of `empty`, a file with the schema and no row groups, with the groups put in."""
         _, footer = parts_of(empty)
-        found: Found = []
+        found: Spans = []
         walk(footer, 0, STRUCT, {3: "rows", 4: "groups"}, found)
         (_, rows, after_rows), (_, groups, after_groups) = found
         count = self._groups
-        head = footer[:rows] + spelled(2 * self._rows) + footer[after_rows:groups]
+        head = footer[:rows] + varint(2 * self._rows) + footer[after_rows:groups]
         head += list_header(count)
         size = len(head) + self._entries.tell() + len(footer) - after_groups
         if size >= 2**31:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from croupier.rows.base import Rows
-from croupier.runtime.memory import Memory
+from croupier.runtime.memory import Allocator
 from croupier.sources.formats import FORMATS, kind_of
 from croupier.sources.listing import Listing, list_files
 from croupier.sources.storage import Paths, redacted
@@ -34,7 +34,7 @@ class Writer(Protocol):
     def rows(self, table: Any) -> Rows:
         """A table of records, to be gathered for `encode`."""
 
-    def encode(self, gathered: Any, memory: Memory) -> Any:
+    def encode(self, gathered: Any, allocator: Allocator) -> Any:
         """Some rows, ready to be written. Several threads call this at once."""
 
     def open(self, stream: Any, folder: Path) -> AbstractContextManager[Callable[[Any], object]]:
@@ -44,7 +44,7 @@ class Writer(Protocol):
 class Scanned(NamedTuple):
     pieces: list[Piece]
     writer: Writer
-    lot_bytes: int
+    chunk_bytes: int
     """How much should be encoded at a time."""
     columns: int = 1
     """Of the pieces' tables."""

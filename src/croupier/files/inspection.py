@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from croupier.loading.parquet_feed import ParquetFeed
-from croupier.order.seeds import Parts
+from croupier.loading.feeds.windows import ParquetFeed
+from croupier.order.seeds import SeedTuple
 from croupier.order.span import Span
 from croupier.order.windows import Block
 from croupier.rows.arrow_types import plain_type
@@ -33,7 +33,7 @@ class Mixing(NamedTuple):
     full_shuffle: float
 
 
-def describe(scan: ParquetScan, feed: ParquetFeed, seed: Parts) -> dict[str, Any]:
+def describe(scan: ParquetScan, feed: ParquetFeed, seed: SeedTuple) -> dict[str, Any]:
     windows = feed.rule.windows(seed)
     columns = []
     for column in feed.columns:
@@ -59,7 +59,7 @@ def _labels(reader: BlockReader, blocks: list[Block], label: str) -> Any:
     return chunks.joined()[label]
 
 
-def mixing(scan: ParquetScan, feed: ParquetFeed, label: str, batch_size: int, seed: Parts | None) -> Mixing:
+def mixing(scan: ParquetScan, feed: ParquetFeed, label: str, batch_size: int, seed: SeedTuple | None) -> Mixing:
     """Follow an epoch's order, reading only the label column."""
     schema = scan.columns.schema([label])
     if schema.types[0].num_fields or not feed.length:

@@ -15,7 +15,7 @@ from croupier.rows.arrow import ArrowRows
 from croupier.rows.arrow_types import fixed_width
 from croupier.rows.base import Rows
 from croupier.rows.numeric import validity
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Allocator, Array
 from croupier.sources.parquet.blocks import BlockReader
 from croupier.sources.parquet.chunks import Chunks
 
@@ -52,10 +52,10 @@ class Packing:
     def _coded(self, name: str, array: Any) -> Any:
         return self.vocabularies[name].codes(array) if name in self.vocabularies else array
 
-    def read(self, reader: BlockReader, blocks: Sequence[Block], size: int, memory: Memory) -> Any:
+    def read(self, reader: BlockReader, blocks: Sequence[Block], size: int, allocator: Allocator) -> Any:
         """Some blocks, of about `size` bytes, as a packed table."""
         starts = list(itertools.accumulate((stop - start for _, start, stop in blocks), initial=0))
-        stores, rest = records.room_for(self.records, starts[-1], size if self.loose else 0, memory)
+        stores, rest = records.room_for(self.records, starts[-1], size if self.loose else 0, allocator)
         chunks = Chunks((field.name for field in self.loose), len(blocks), rest)
         gaps: list[tuple[int, int, Array]] = []
 
@@ -91,15 +91,17 @@ class PackedRows(Rows):
         self._nulls = ArrowRows(columns[count]) if count else None
         self._loose = [ArrowRows(column) for column in columns[count + bool(count) :]]
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         packing, indices, count = self._packing, index_array(indices), len(indices)
-        found = {field.name: rows.take(indices, memory) for field, rows in zip(packing.loose, self._loose, strict=True)}
+        found = {
+            field.name: rows.take(indices, allocator) for field, rows in zip(packing.loose, self._loose, strict=True)
+        }
         valid = self._validity(indices)
         for record, places in zip(packing.records, self._places, strict=True):
-            for name, values in record.gather(0, 1, places.of(indices), count, memory).items():
+            for name, values in record.gather(0, 1, places.of(indices), count, allocator).items():
                 buffers = [valid.get(name), pa.py_buffer(values)]
                 found[name] = pa.Array.from_buffers(packing.types[name], count, buffers)
-        found |= {name: vocabulary.spelled(found[name]) for name, vocabulary in packing.vocabularies.items()}
+        found |= {name: vocabulary.as_dictionary(found[name]) for name, vocabulary in packing.vocabularies.items()}
         return pa.Table.from_arrays([found[name] for name in packing.types], list(packing.types))
 
     def _validity(self, indices: Array) -> dict[str, Any]:

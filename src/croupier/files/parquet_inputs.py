@@ -15,7 +15,7 @@ from croupier.files.parquet_writer import ParquetWriter, WriterOptions, empty_fi
 from croupier.files.vocabulary import Vocabulary, vocabularies
 from croupier.order.windows import WindowRule
 from croupier.rows.arrow_types import plain_type, types_in
-from croupier.runtime.memory import MappedRecycler
+from croupier.runtime.memory import MappedPool
 from croupier.sources.listing import Listing
 from croupier.sources.parquet import thrift
 from croupier.sources.parquet.blocks import BlockReader
@@ -34,8 +34,8 @@ def _read(
 ) -> Iterator[Any]:
     reader = BlockReader(columns, packing.schema, groups, None, memory // 2, frozenset(packing.vocabularies))
     rule = WindowRule([group.rows for group in groups], sizes, len(packing.schema), memory // 3)
-    recycler = MappedRecycler(memory // 4)
-    return (packing.read(reader, blocks, min(rule.capacity, sum(sizes)), recycler) for blocks in rule.windows(None))
+    pool = MappedPool(memory // 4)
+    return (packing.read(reader, blocks, min(rule.capacity, sum(sizes)), pool) for blocks in rule.windows(None))
 
 
 def _output_names(columns: Columns, folder: str) -> list[str]:

@@ -24,7 +24,7 @@ from croupier.rows.arrow_types import (
 )
 from croupier.rows.base import Rows
 from croupier.rows.numeric import numbers_in
-from croupier.runtime.memory import Memory
+from croupier.runtime.memory import Allocator
 from croupier.sources.parquet.blocks import release_heap
 from croupier.sources.parquet.files import open_reader
 
@@ -89,7 +89,7 @@ class ParquetWriter:
     def rows(self, table: Any) -> Rows:
         return PackedRows(self._packing, table)
 
-    def encode(self, gathered: Any, memory: Memory) -> RowGroup:
+    def encode(self, gathered: Any, allocator: Allocator) -> RowGroup:
         # Codes and plain text go to the writer as they are, since the footer gives the file's own types.
         pairs = zip(self._schema, gathered.columns, strict=True)
         columns = [column.cast(field.type) if pa.types.is_dictionary(field.type) else column for field, column in pairs]
@@ -114,7 +114,7 @@ class ParquetWriter:
 
         # A buffer that grows would be copied each time, into fresh pages.
         size = table.get_total_buffer_size() * 9 // 8 + _HEADER_BYTES * len(self._paths)
-        room = pa.py_buffer(memory.empty((size,), np.dtype(np.uint8)))
+        room = pa.py_buffer(allocator.empty((size,), np.dtype(np.uint8)))
         try:
             return only_group(room[: written(pa.FixedSizeBufferWriter(room)).tell()])
         except OSError:  # It is larger in Parquet than in Arrow.

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from croupier.rows.arrow_types import index_list, view_of
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Allocator, Array
 
 Placed = tuple[Any, Array]
 """A table, and the position of each of its rows."""
@@ -53,7 +53,7 @@ class SegmentWriter(contextlib.ExitStack):
             yield self._file.tell()
 
 
-def read_segments(segments: Segments, size: int, memory: Memory = FRESH) -> Iterator[Placed]:
+def read_segments(segments: Segments, size: int, allocator: Allocator = FRESH) -> Iterator[Placed]:
     """As many segments at a time as fit `size` bytes, or else one."""
     with pa.OSFile(str(segments[0][0])) as file:
         schema = pa.ipc.read_message(file).serialize()
@@ -63,7 +63,7 @@ def read_segments(segments: Segments, size: int, memory: Memory = FRESH) -> Iter
             for start, stop in ranges[ranges[:, 0] < ranges[:, 1]].tolist():
                 if used + stop - start > len(room):
                     yield from [_parsed(room[:used])] if used else ()
-                    room, used = memory.empty((len(schema) + max(size, stop - start),), room.dtype), len(schema)
+                    room, used = allocator.empty((len(schema) + max(size, stop - start),), room.dtype), len(schema)
                     room[:used] = np.frombuffer(schema, np.uint8)
                 file.seek(start)
                 while start < stop:

@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from croupier.files import spill
+from croupier.files.encoding import Encoder
 from croupier.files.inputs import Piece, Progress, Scanned, find
-from croupier.files.lots import Lots
 from croupier.files.output import Output, Target
 from croupier.files.segments import Placed
 from croupier.files.tasks import Tasks
 from croupier.files.text_inputs import scan_text
 from croupier.order.permutation import Permutation
-from croupier.order.seeds import Parts, Seed, plain_seed, seed_parts
+from croupier.order.seeds import Seed, SeedTuple, plain_seed, seed_tuple
 from croupier.order.span import Span
-from croupier.runtime.arguments import byte_count, flag, whole
+from croupier.runtime.arguments import check_bool, check_int, check_size
 from croupier.runtime.memory import Array
 from croupier.runtime.signals import clean_exit_on_signals
 from croupier.sources.storage import Paths
@@ -35,7 +35,7 @@ class Shuffled(NamedTuple):
     """What `shuffle_files` did."""
 
     records: int
-    seed: int | Parts
+    seed: int | SeedTuple
     files: list[str]
     spilled_bytes: int
 
@@ -70,11 +70,14 @@ def shuffle_files(
         executor: runs the tasks. Its workers must see the inputs, `tmp` and the output at the same paths.
         progress: called with a phase's name, how many more units of it are done, and its total or `None`.
     """
-    parts, budget, name = seed_parts(seed), byte_count("memory", memory, LEAST_MEMORY), os.fspath(output)
-    shards = None if shards is None else whole("shards", shards, 1, 10**6)
-    header, quotes = flag("header", header), None if quotes is None else flag("quotes", quotes)
+    parts, budget, name = seed_tuple(seed), check_size("memory", memory, LEAST_MEMORY), os.fspath(output)
+    shards = None if shards is None else check_int("shards", shards, 1, 10**6)
+    header, quotes = check_bool("header", header), None if quotes is None else check_bool("quotes", quotes)
     (listing, format), report = find(inputs, format, name), progress or _quiet
-    with clean_exit_on_signals(), Output(name, shards, listing.files, format, tmp, flag("overwrite", overwrite)) as out:
+    with (
+        clean_exit_on_signals(),
+        Output(name, shards, listing.files, format, tmp, check_bool("overwrite", overwrite)) as out,
+    ):
         out.prepare()
         tasks = None if executor is None else out.enter_context(closing(Tasks(executor, out.spill)))
         if format == "parquet":
@@ -86,12 +89,12 @@ def shuffle_files(
         order = Permutation(sum(piece.records for piece in scanned.pieces), parts)
         bounds = [order.n * i // len(out.targets) for i in range(len(out.targets) + 1)]
         size = sum(piece.size for piece in scanned.pieces)
-        lots = Lots(scanned.writer, scanned.lot_bytes, size // (order.n or 1), budget, out.spill)
+        encoder = Encoder(scanned.writer, scanned.chunk_bytes, size // (order.n or 1), budget, out.spill)
         if size <= budget:
-            spilled = _in_memory(scanned.pieces, order, bounds, out.targets, lots, report)
+            spilled = _in_memory(scanned.pieces, order, bounds, out.targets, encoder, report)
         else:
             room = budget // 2 if format == "parquet" else budget  # Its reader and writer need the rest.
-            spilled = _through_spill(scanned, order, bounds, out, lots, room, tasks, report)
+            spilled = _through_spill(scanned, order, bounds, out, encoder, room, tasks, report)
         return Shuffled(order.n, plain_seed(parts), out.publish(), spilled)
 
 
@@ -100,13 +103,18 @@ def _quiet(phase: str, done: int, total: int | None) -> None:
 
 
 def _in_memory(
-    pieces: list[Piece], order: Permutation, bounds: list[int], targets: list[Target], lots: Lots, progress: Progress
+    pieces: list[Piece],
+    order: Permutation,
+    bounds: list[int],
+    targets: list[Target],
+    encoder: Encoder,
+    progress: Progress,
 ) -> int:
     tables = [table for piece in pieces for table in piece.read()]
-    rows = [lots.writer.rows(pa.concat_tables(tables))] if order.n else []
+    rows = [encoder.writer.rows(pa.concat_tables(tables))] if order.n else []
     for target, (start, stop) in zip(targets, itertools.pairwise(bounds), strict=True):
         parts = [(each, Span(order, start, stop - start)) for each in rows if start < stop]
-        lots.write(target, parts, lambda done: progress("Writing", done, order.n))
+        encoder.write(target, parts, lambda done: progress("Writing", done, order.n))
     return 0
 
 
@@ -130,13 +138,15 @@ def _scatter(
     return spill.scatter(placed(first), lengths, memory, path)
 
 
-def _gather(lots: Lots, memory: int, report: Callable[[int], None], job: tuple[Target, list[spill.Bucket]]) -> None:
+def _gather(
+    encoder: Encoder, memory: int, report: Callable[[int], None], job: tuple[Target, list[spill.Bucket]]
+) -> None:
     """A task: write one output file from its buckets."""
     parts = itertools.starmap(
-        lambda table, order: (lots.writer.rows(table), Span(order, 0, len(table))),
-        spill.ordered(job[1], memory, lots.folder),
+        lambda table, order: (encoder.writer.rows(table), Span(order, 0, len(table))),
+        spill.ordered(job[1], memory, encoder.folder),
     )
-    lots.write(job[0], parts, report)
+    encoder.write(job[0], parts, report)
 
 
 def _through_spill(
@@ -144,7 +154,7 @@ def _through_spill(
     order: Permutation,
     bounds: list[int],
     out: Output,
-    lots: Lots,
+    encoder: Encoder,
     memory: int,
     tasks: Tasks | None,
     progress: Progress,
@@ -181,6 +191,6 @@ def _through_spill(
     shards = [
         (target, list(itertools.islice(buckets, len(own)))) for target, own in zip(out.targets, by_shard, strict=True)
     ]
-    gather = partial(_gather, lots, memory)
+    gather = partial(_gather, encoder, memory)
     run("Writing", gather, shards, list(map(sum, by_shard)), None if out.is_pipe else tasks)
     return sum(int(index[-1, -1]) for index in indexes)

@@ -8,7 +8,6 @@ A bucket that is too large for that is spilled again, into finer ones.
 import itertools
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,10 +19,10 @@ from croupier.files.segments import Placed, Segments, SegmentWriter, read_segmen
 from croupier.order.maps import Lookup
 from croupier.order.span import Order
 from croupier.rows.arrow_types import stored_bytes
-from croupier.rows.parts import Parts
+from croupier.rows.chunks import ChunkIndex
 from croupier.rows.tables import TableRows
-from croupier.runtime.memory import Array, MappedRecycler, Memory
-from croupier.runtime.pool import Lanes
+from croupier.runtime.memory import Allocator, Array, MappedPool
+from croupier.runtime.prefetch import one_ahead
 
 
 class Bucket(NamedTuple):
@@ -75,26 +74,12 @@ def _inverted(positions: Array) -> Array:
     return order
 
 
-def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
-    """Make the next item on another thread while the caller works on this one."""
-    lanes = Lanes(1)
-    task = lanes.submit(partial(next, items, None))
-    try:
-        while (item := task.result()) is not None:
-            task = lanes.submit(partial(next, items, None))
-            yield item
-            del item
-    finally:
-        task.cancel()
-        task.wait()
-
-
 def scatter(tables: Iterable[Placed], lengths: Sequence[int], memory: int, path: Path) -> Array:
     """Write a spill file, whole or not at all. Return, for each run, the bytes that bound the buckets' segments."""
-    buckets, index, recycler = Parts(lengths), [], MappedRecycler(memory // 4)
+    buckets, index, pool = ChunkIndex(lengths), [], MappedPool(memory // 4)
     draft = path.with_name(uuid.uuid4().hex)
     with SegmentWriter(draft) as file:
-        for table, positions in _one_ahead(_runs(tables, memory // 4)):
+        for table, positions in one_ahead(_runs(tables, memory // 4)):
             bounds, local, moved = buckets.sort(positions)
             rows, order, marks = TableRows(table), _inverted(moved), [file.start(table)]
             # Many segments are gathered together, to spare calls.
@@ -102,7 +87,7 @@ def scatter(tables: Iterable[Placed], lengths: Sequence[int], memory: int, path:
             for first, last in itertools.pairwise([*cuts, len(lengths)]):
                 some = slice(bounds[first], bounds[last])
                 ends = (bounds[first : last + 1] - bounds[first]).tolist()
-                marks += file.write(rows.take(order[some], recycler), local[some], ends)
+                marks += file.write(rows.take(order[some], pool), local[some], ends)
             index.append(np.array(marks, np.int64))
             del table, rows
     pa.default_memory_pool().release_unused()
@@ -116,10 +101,10 @@ def buckets_in(lengths: Sequence[int], spills: Sequence[tuple[Path, Array]]) -> 
 
 def ordered(buckets: Iterable[Bucket], memory: int, folder: Path) -> Iterator[tuple[Any, Order]]:
     """Each bucket as a table, with the order of its rows. The next is read while the caller works on this one."""
-    return _one_ahead(_loaded(buckets, memory, folder, MappedRecycler(memory // 2)))
+    return one_ahead(_loaded(buckets, memory, folder, MappedPool(memory // 2)))
 
 
-def _loaded(buckets: Iterable[Bucket], memory: int, folder: Path, recycler: Memory) -> Iterator[tuple[Any, Order]]:
+def _loaded(buckets: Iterable[Bucket], memory: int, folder: Path, pool: Allocator) -> Iterator[tuple[Any, Order]]:
     most = memory * 2 // 5
     for bucket in buckets:
         if bucket.length > 1 and bucket.size > most:
@@ -128,10 +113,10 @@ def _loaded(buckets: Iterable[Bucket], memory: int, folder: Path, recycler: Memo
             lengths = bucket_lengths(bucket.length, bucket.size * 9 // 8, memory, fan_out(memory, first[0].num_columns))
             path = folder / uuid.uuid4().hex
             index = scatter(itertools.chain([first], segments), lengths, memory // 2, path)
-            yield from _loaded(buckets_in(lengths, [(path, index)]), memory, folder, recycler)
+            yield from _loaded(buckets_in(lengths, [(path, index)]), memory, folder, pool)
             path.unlink()
         elif bucket.length:
             # Buffers of one size can be reused.
-            (placed,) = read_segments(bucket.segments, max(bucket.size, most), recycler)
+            (placed,) = read_segments(bucket.segments, max(bucket.size, most), pool)
             yield placed[0], Lookup(_inverted(placed[1]))
             del placed

@@ -15,10 +15,10 @@ from pyarrow.fs import LocalFileSystem
 
 from croupier.files.inputs import RECORD_BYTES, Piece, Progress, Scanned
 from croupier.files.tasks import Tasks
-from croupier.rows.arrow import UnchunkedRows
+from croupier.rows.arrow import ArrowRows
 from croupier.rows.arrow_types import offsets_of
 from croupier.rows.base import Rows
-from croupier.runtime.memory import Array, Memory, Recycler
+from croupier.runtime.memory import Allocator, Array, BufferPool
 from croupier.runtime.threads import parallel_ranges
 from croupier.sources.formats import kind_of
 from croupier.sources.listing import STANDARD, File, Listing
@@ -79,7 +79,7 @@ def _read(
     with _reading(job, file, version), job.open(file) as stream:
         stream.seek(start) if stream.seekable() else stream.read(start)
         reader = TextReader(stream, redacted(file.path), dialect, job.memory // 16 + 2, line_end=line_end)
-        for records, _ in reader.chunks(job.chunk_bytes, Recycler(job.memory // 2)):
+        for records, _ in reader.chunks(job.chunk_bytes, BufferPool(job.memory // 2)):
             wanted, skip = records[skip:][:count], max(0, skip - len(records))
             count -= len(wanted)
             yield _as_table(wanted)
@@ -133,7 +133,7 @@ class _Counter:
             if splittable and self.kept is not None and SAMPLE_BYTES < file.size <= self._room:
                 chunks = reader.all_chunks(_read_whole(job, file)[offset:], file.size - offset)
             else:
-                chunks = reader.chunks(job.chunk_bytes, Recycler(job.memory // 4))
+                chunks = reader.chunks(job.chunk_bytes, BufferPool(job.memory // 4))
             for records, size in chunks:
                 if splittable and parts[-1][3] > job.piece_bytes:
                     parts.append([offset, 0, 0, 0])
@@ -198,9 +198,9 @@ class _Writer(NamedTuple):
     top: bytes
 
     def rows(self, table: Any) -> Rows:
-        return UnchunkedRows(table.column(0))
+        return ArrowRows(table.column(0), unchunk=True)
 
-    def encode(self, gathered: Any, memory: Memory) -> Any:
+    def encode(self, gathered: Any, allocator: Allocator) -> Any:
         return _bytes_of(gathered)
 
     def open(self, stream: Any, folder: Path) -> contextlib.nullcontext[Any]:

@@ -45,7 +45,7 @@ class Vocabulary(NamedTuple):
             )
         return places.take(array.indices)
 
-    def spelled(self, codes: Any) -> Any:
+    def as_dictionary(self, codes: Any) -> Any:
         """A dictionary array, as a rule with just the values that `codes` stand for."""
         if self.whole:
             return pa.DictionaryArray.from_arrays(codes, self.values, safe=False)

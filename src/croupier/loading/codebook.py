@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from croupier.kernels.cpu.codes import SLACK, measure_codes, spell_codes
-from croupier.rows.arrow import UnchunkedRows
+from croupier.kernels.cpu.codes import SLACK, decode_codes, measure_codes
+from croupier.rows.arrow import ArrowRows
 from croupier.rows.arrow_types import is_text, numpy_type, offset_type, offsets_of, stored_bytes, view_of
 from croupier.rows.numeric import filled, validity
-from croupier.runtime.memory import Array, Memory, address
+from croupier.runtime.memory import Allocator, Array, address
 from croupier.sources.parquet.reader import CODE
 
 MOST_ROWS = 1 << 29
@@ -33,7 +33,7 @@ class _Flat(NamedTuple):
 class Entries(NamedTuple):
     """The values behind one column's codes. Code 0 stands for a null, or for what replaces it."""
 
-    rows: UnchunkedRows
+    rows: ArrowRows
     flat: _Flat | None
     has_nulls: bool
 
@@ -80,28 +80,30 @@ class Codebook:
         chunks = [filled(self._chunks[0], self._fill), *self._chunks[1:]]
         values = pa.chunked_array(chunks)
         if not (is_text(self._type) and _is_small(values, min(sum(self._lengths), MOST_ROWS // 2))):
-            return Entries(UnchunkedRows(values), None, self._has_nulls)
+            return Entries(ArrowRows(values, unchunk=True), None, self._has_nulls)
         whole = pa.concat_arrays(chunks)
         bounds = offsets_of(whole).astype(np.int32)
         text = np.zeros(bounds[-1] + SLACK, _BYTE)
         text[:-SLACK] = np.frombuffer(whole.buffers()[2], _BYTE, bounds[-1])
         flat = _Flat(bounds, text, int(np.diff(bounds).max()), offset_type(self._type))
-        return Entries(UnchunkedRows(pa.chunked_array([whole])), flat, self._has_nulls)
+        return Entries(ArrowRows(pa.chunked_array([whole]), unchunk=True), flat, self._has_nulls)
 
 
-def decoded(entries: Mapping[str, Entries], codes: Mapping[str, Array], count: int, memory: Memory) -> dict[str, Any]:
+def decoded(
+    entries: Mapping[str, Entries], codes: Mapping[str, Array], count: int, allocator: Allocator
+) -> dict[str, Any]:
     """The Arrow arrays that some columns of `count` codes stand for."""
     flat = {name: own.flat for name, own in entries.items() if own.flat and own.flat.longest * count < 2**31}
-    found = {name: entries[name].rows.take(codes[name].astype(np.int64), memory) for name in entries.keys() - flat}
+    found = {name: entries[name].rows.take(codes[name].astype(np.int64), allocator) for name in entries.keys() - flat}
     if not flat:
         return found
     places = [(address(codes[n]), address(f.bounds), address(f.text), 0, 0, f.offset.itemsize) for n, f in flat.items()]
     table, sizes = np.array(places, np.int64), np.empty(len(flat), np.int64)
     measure_codes(table, count, sizes)
-    offsets = [memory.empty((count + 1,), own.offset) for own in flat.values()]
-    texts = [memory.empty((size + SLACK,), _BYTE) for size in sizes.tolist()]
+    offsets = [allocator.empty((count + 1,), own.offset) for own in flat.values()]
+    texts = [allocator.empty((size + SLACK,), _BYTE) for size in sizes.tolist()]
     table[:, 3], table[:, 4] = list(map(address, offsets)), list(map(address, texts))
-    spell_codes(table, count)
+    decode_codes(table, count)
     for name, own_offsets, text in zip(flat, offsets, texts, strict=True):
         valid = pa.py_buffer(np.packbits(codes[name] != 0, bitorder="little")) if entries[name].has_nulls else None
         buffers = [valid, pa.py_buffer(own_offsets), pa.py_buffer(text[:-SLACK])]

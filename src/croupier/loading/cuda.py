@@ -16,11 +16,11 @@ import torch
 
 from croupier.loading.device import Mover, as_tensors, map_tensors
 from croupier.order.span import Indices
-from croupier.rows.base import Rows, rows_of
+from croupier.rows.base import Rows, rows_of, walk
 from croupier.rows.cuda import current
 from croupier.rows.ragged import RaggedRows
 from croupier.rows.tensors import is_plain
-from croupier.runtime.memory import Array, Memory
+from croupier.runtime.memory import Allocator, Array
 
 _ALIGNMENT = 256  # What cudaMalloc gives, and kernels may assume.
 
@@ -29,7 +29,7 @@ def _padded(size: int) -> int:
     return size + -size % _ALIGNMENT
 
 
-class _Parcel(Memory):
+class _Parcel(Allocator):
     """One pinned block, which arrays are gathered straight into. What does not fit goes to fresh memory."""
 
     def __init__(self, size: int, pinned: bool) -> None:
@@ -67,12 +67,17 @@ class CudaMover(Mover):
         self._pinned = device.type == "cuda"
         self._stream = torch.cuda.Stream(device)
 
-    def slab(self, rows: Rows, indices: Indices, memory: Memory, cut: Callable[[Any], Iterable[Any]]) -> Iterable[Any]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CudaMover, (self.device,)
+
+    def slab(
+        self, rows: Rows, indices: Indices, allocator: Allocator, cut: Callable[[Any], Iterable[Any]]
+    ) -> Iterable[Any]:
         if rows.on_gpu:
-            return Mover(self.device).slab(rows, indices, memory, cut)
+            return Mover(self.device).slab(rows, indices, allocator, cut)
         parcel = _Parcel(len(indices) * rows.row_bytes * 9 // 8 + 2 * _ALIGNMENT * rows.leaves, self._pinned)
         slab = as_tensors(rows.take(indices, parcel))
-        if any(isinstance(part, RaggedRows) for part in rows_of(slab).walk()):  # Offsets are cut up on the host.
+        if any(isinstance(part, RaggedRows) for part in walk(rows_of(slab))):  # Offsets are cut up on the host.
             return map(operator.call, [self._send(batch, None) for batch in cut(slab)])
         return itertools.chain.from_iterable(map(cut, map(operator.call, [self._send(slab, parcel)])))
 

@@ -47,12 +47,12 @@ class Cursor:
         self.sampler_epoch: int | None = None
         """The last value given to `sampler.set_epoch`."""
         self._repeat_start: int | None = None
-        self._settle(Place(0))
+        self._reset(Place(0))
         self._passes = 0  # Since the loader was made or loaded.
         self._loaded = False  # Whether `_rest` came from a state.
         self._loaded_rows = 0
 
-    def _settle(self, place: Place) -> None:
+    def _reset(self, place: Place) -> None:
         self._rest = place  # Where the loader stands until a pass hands out a batch.
         self.latest: Pass | None = None
         """The pass that last handed out a batch since then. A pass puts itself here."""
@@ -106,19 +106,19 @@ class Cursor:
         self._empty_pass = self._loaded = False
 
     def load(self, place: Place, sampler_epoch: int | None, repeat_start: int | None) -> None:
-        self._settle(place)
+        self._reset(place)
         self._passes, self._loaded, self._loaded_rows = 0, True, rows_dealt(place.history)
         self.sampler_epoch, self._repeat_start = sampler_epoch, repeat_start
 
     def set_epoch(self, epoch: int) -> None:
         if self.resuming() and epoch == self._rest.epoch:
-            self._settle(self._rest)
+            self._reset(self._rest)
             self._empty_pass = self._rest.finished
         else:
             self._start_whole(epoch)
 
     def _start_whole(self, epoch: int) -> None:
-        self._settle(Place(epoch))
+        self._reset(Place(epoch))
         self._loaded, self._repeat_start = False, None
 
     def set_sampler_epoch(self, epoch: int, own_epoch: int) -> None:
@@ -135,7 +135,7 @@ class Cursor:
             # the end of the old one. That is no epoch of a single step, if the saved one was longer.
             stray = self._peeked() and not self.next_start().history and rows_dealt(place.history) < self._loaded_rows
             if stray and not (self.latest and self.latest.in_mid_epoch):
-                self._settle(place)
+                self._reset(place)
             else:
                 self._start_whole(place.epoch + 1)
 

@@ -8,9 +8,9 @@ import torch
 
 from croupier.order.span import Indices
 from croupier.rows.base import Rows
-from croupier.rows.kinds import as_numeric
+from croupier.rows.shortcuts import as_numeric
 from croupier.rows.structure import map_leaves, open_node
-from croupier.runtime.memory import Memory
+from croupier.runtime.memory import Allocator
 
 
 def as_torch(leaf: Any) -> Any:
@@ -52,9 +52,11 @@ class Mover:
     def __init__(self, device: torch.device) -> None:
         self.device, self.on_host = device, device == torch.device("cpu")
 
-    def slab(self, rows: Rows, indices: Indices, memory: Memory, cut: Callable[[Any], Iterable[Any]]) -> Iterable[Any]:
+    def slab(
+        self, rows: Rows, indices: Indices, allocator: Allocator, cut: Callable[[Any], Iterable[Any]]
+    ) -> Iterable[Any]:
         """Gather many batches, move them together, and cut them apart. The consumer iterates over the result."""
-        return cut(self._moved(rows.take(indices, memory)))
+        return cut(self._moved(rows.take(indices, allocator)))
 
     def send(self, batch: Any) -> Callable[[], Any]:
         """Start to move a batch. The consumer calls the result, and gets the batch."""
@@ -67,17 +69,3 @@ class Mover:
         return map_tensors(
             lambda tensor: tensor if tensor.device == self.device else tensor.to(self.device), as_tensors(batch)
         )
-
-
-def mover_for(device: Any) -> Mover:
-    try:
-        device = torch.device(device)
-    except (RuntimeError, TypeError) as error:
-        raise ValueError(f"device must be None, 'cpu', 'cuda' or a torch.device, but got {device!r}.") from error
-    if device.type != "cuda":
-        return Mover(device)
-    if not torch.cuda.is_available():
-        raise RuntimeError(f"device is {device}, but torch finds no CUDA device. Pass device='cpu'.")
-    from croupier.loading.cuda import CudaMover
-
-    return CudaMover(torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index))

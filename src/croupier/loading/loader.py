@@ -1,21 +1,25 @@
 """The Loader."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 from croupier.loading import state as states
+from croupier.loading.batches import BatchPlan, takes_rng
 from croupier.loading.cursor import Cursor, Pass
-from croupier.loading.feed import Feed, IndexedFeed, check_drop_last
+from croupier.loading.executors import executor_for
+from croupier.loading.feeds.base import Feed, check_drop_last
+from croupier.loading.feeds.indexed import IndexedFeed
+from croupier.loading.feeds.stream import Stream, StreamFeed
 from croupier.loading.lightning import running_fit
 from croupier.loading.options import explains_dataloader_options
-from croupier.loading.pipeline import Pipeline
 from croupier.loading.ranks import Ranks
-from croupier.loading.stream import Chunks, StreamFeed
-from croupier.order.dealing import Deal, Table
-from croupier.order.seeds import Parts, Seed, plain_seed, seed_parts
-from croupier.runtime.arguments import byte_count, flag, whole
-from croupier.runtime.optional import is_instance
+from croupier.order.dealing import EpochPlan, ShardSpec
+from croupier.order.seeds import Seed, SeedTuple, plain_seed, seed_tuple
+from croupier.rows.slabs import Cutter
+from croupier.runtime.arguments import check_bool, check_int, check_size
+from croupier.runtime.memory import BufferPool
+from croupier.runtime.optional import is_instance, require
+from croupier.runtime.pool import TaskQueue
 
 
 class Loader:
@@ -41,7 +45,7 @@ class Loader:
         memory: for Parquet and streams, the budget of each rank.
     """
 
-    _checked: Table | None = None
+    _checked: ShardSpec | None = None
 
     @explains_dataloader_options
     def __init__(
@@ -63,25 +67,29 @@ class Loader:
         even_steps: bool = True,
         memory: int | str = "1GiB",
     ) -> None:
-        self._batch_size = whole("batch_size", batch_size, 1)
-        self._shuffle = flag("shuffle", shuffle) or weights is not None
-        self._drop_last, self._even_steps = flag("drop_last", drop_last), flag("even_steps", even_steps)
-        self._seed, self._seed_given = seed_parts(seed), seed is not None
+        self._batch_size = check_int("batch_size", batch_size, 1)
+        self._shuffle = check_bool("shuffle", shuffle) or weights is not None
+        self._drop_last, self._even_steps = check_bool("drop_last", drop_last), check_bool("even_steps", even_steps)
+        self._seed, self._seed_given = seed_tuple(seed), seed is not None
         self._ranks = Ranks(distributed, rank, world_size)
-        workers = None if num_workers is None else whole("num_workers", num_workers)
-        self._pipeline = Pipeline(self._batch_size, collate_fn, transform, device, workers)
+        self._num_workers = None if num_workers is None else check_int("num_workers", num_workers)
+        for name, function in (("collate_fn", collate_fn), ("transform", transform)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function or None, but got {function!r}.")
+        self._batch_plan = BatchPlan(collate_fn, transform, _mover_for(device), None, BufferPool(), Cutter())
+        self._takes_rng, self._queue = takes_rng(transform), TaskQueue(0)
         tensors = device is not None and transform is None and collate_fn is None
-        self._feed = _feed_for(data, weights, byte_count("memory", memory), tensors, workers != 0)
+        self._feed = _feed_for(data, weights, check_size("memory", memory), tensors, num_workers != 0)
         self._cursor = Cursor()
         if self._ranks.given or not distributed:
-            self._check(Table(self._batch_size, *(self._ranks.given or (0, 1)), self._drop_last, self._even_steps))
+            self._check(ShardSpec(self._batch_size, *(self._ranks.given or (0, 1)), self._drop_last, self._even_steps))
 
     @property
     def batch_size(self) -> int:
         return self._batch_size
 
     @property
-    def seed(self) -> int | Parts:
+    def seed(self) -> int | SeedTuple:
         """The seed that was given, drawn, or adopted from a state."""
         return plain_seed(self._seed)
 
@@ -107,13 +115,13 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch `epoch`, whole. If a state of that epoch was just loaded, it goes on from there."""
-        self._cursor.set_epoch(whole("epoch", epoch))
+        self._cursor.set_epoch(check_int("epoch", epoch))
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch, on this rank."""
         if self._feed.length is None:
             raise TypeError("This loader's data has no length. Give from_chunks its length in rows.")
-        return Deal(self._feed.length, (), self._table()).batches
+        return EpochPlan(self._feed.length, (), self._table()).batches
 
     def __bool__(self) -> bool:
         return self._feed.length != 0
@@ -127,7 +135,7 @@ class Loader:
         After loading a state that was saved during a `repeat`, the epochs of that one count too, so a restarted
         script stops where it would have stopped.
         """
-        return self._repeat(None if epochs is None else whole("epochs", epochs))
+        return self._repeat(None if epochs is None else check_int("epochs", epochs))
 
     def _repeat(self, epochs: int | None) -> Iterator[Any]:
         cursor = self._cursor
@@ -141,7 +149,7 @@ class Loader:
                 return
 
     def _pass(self, repeat_start: int | None) -> Iterator[Any]:
-        cursor, feed, table = self._cursor, self._feed, self._table()
+        cursor, feed, shard = self._cursor, self._feed, self._table()
         if (fit := running_fit()) and fit.fetched_ahead and cursor.sampler_epoch is None:
             self.sampler.set_epoch(fit.epoch)  # Lightning will do that only after it has this pass's first batch.
         start = cursor.next_start()
@@ -149,15 +157,15 @@ class Loader:
             cursor.skip_finished()
             return
         states.check_world_size(start.world_size if start.history else None, feed.outer_world_size())
-        deal = feed.deal(start.history, table)
-        current = Pass(start._replace(world_size=feed.outer_world_size()), deal, repeat_start)
+        plan = feed.plan(start.history, shard)
+        current = Pass(start._replace(world_size=feed.outer_world_size()), plan, repeat_start)
         if fit:
             current.unused, current.in_mid_epoch = fit.fetched_ahead, fit.step > 0
         seed = (*self._seed, start.epoch)
-        groups = feed.groups(
-            seed if self._shuffle else None, start.epoch, deal, partial(self._pipeline.pace, feed.slab_limit)
-        )
-        prepared = self._pipeline.run(groups, feed, seed)
+        batch_plan = self._batch_plan._replace(seed=seed if self._takes_rng else None)
+        executor = executor_for(batch_plan, feed, self._batch_size, self._num_workers, self._queue)
+        slabs = feed.slabs(seed if self._shuffle else None, start.epoch, plan, executor.batches_per_slab)
+        prepared = executor.run(slabs)
         try:
             for batches, error in prepared:
                 if not current.steps:
@@ -175,34 +183,34 @@ class Loader:
             feed.check()  # Rows that were gathered ahead may have outlived their data.
             if not current.steps and feed.length != 0:
                 cursor.enter(current)
-            current.steps, current.unused = deal.steps, 0  # Other ranks may have had one more.
+            current.steps, current.unused = plan.steps, 0  # Other ranks may have had one more.
         finally:
             current.open = False
             prepared.close()
-            groups.close()
+            slabs.close()
 
-    def _table(self) -> Table:
+    def _table(self) -> ShardSpec:
         ranks = self._ranks.resolve()
         if self._checked is None or self._checked[1:3] != ranks:
-            self._check(table := Table(self._batch_size, *ranks, self._drop_last, self._even_steps))
-            self._checked = table
+            self._check(shard := ShardSpec(self._batch_size, *ranks, self._drop_last, self._even_steps))
+            self._checked = shard
         return self._checked
 
-    def _check(self, table: Table) -> None:
-        if table.world_size > 1:
+    def _check(self, shard: ShardSpec) -> None:
+        if shard.world_size > 1:
             self._feed.check_sharding()
             if self._is_random() and not self._seed_given:
                 raise ValueError(
                     "A loader that shuffles or draws for several ranks needs a seed, since each rank would draw "
                     "another. Pass the same seed on all ranks."
                 )
-        check_drop_last(self._feed.length, table)
+        check_drop_last(self._feed.length, shard)
 
     def _is_random(self) -> bool:
-        return self._shuffle or self._pipeline.wants_rng
+        return self._shuffle or self._takes_rng
 
     def _order(self) -> dict[str, Any]:
-        return {"shuffle": self._shuffle, **self._feed.order()}
+        return {"shuffle": self._shuffle, **self._feed.fingerprint()}
 
     def state_dict(self) -> dict[str, Any]:
         """A small dict of JSON values that says which rows were handed out. It is the same on all ranks."""
@@ -235,17 +243,26 @@ class EpochHook(NamedTuple):
     follow: Callable[[int], None]
 
     def set_epoch(self, epoch: int) -> None:
-        self.follow(whole("epoch", epoch))
+        self.follow(check_int("epoch", epoch))
+
+
+def _mover_for(device: Any) -> Any:
+    if device is None:
+        return None
+    require("torch", "torch", "device=")
+    from croupier.loading.movers import mover_for
+
+    return mover_for(device)
 
 
 def _feed_for(data: Any, weights: Any, memory: int, tensors: bool, background: bool) -> Feed:
     parquet = is_instance(data, "croupier.sources.parquet.scan", "ParquetScan")
-    if not parquet and not isinstance(data, Chunks):
+    if not parquet and not isinstance(data, Stream):
         return IndexedFeed(data, weights)
     if weights is not None:
         raise ValueError(f"weights need random access, which {data!r} lacks. Load the rows, or filter or repeat them.")
     if not parquet:
         return StreamFeed(data, memory)
-    from croupier.loading.parquet_feed import ParquetFeed
+    from croupier.loading.feeds.windows import ParquetFeed
 
     return ParquetFeed(data, memory, tensors, background)

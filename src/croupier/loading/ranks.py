@@ -3,7 +3,7 @@
 import os
 import sys
 
-from croupier.runtime.arguments import whole
+from croupier.runtime.arguments import check_int
 
 
 def job_world_size() -> int:
@@ -26,8 +26,8 @@ class Ranks:
         self._distributed = distributed
         self.given: tuple[int, int] | None = None
         if world_size is not None:
-            world_size = whole("world_size", world_size, 1)
-            self.given = whole("rank", rank, 0, world_size - 1), world_size
+            world_size = check_int("world_size", world_size, 1)
+            self.given = check_int("rank", rank, 0, world_size - 1), world_size
             if distributed is False and world_size > 1:
                 raise ValueError(f"distributed=False contradicts world_size={world_size}. Leave one of them out.")
 

@@ -6,24 +6,24 @@ from typing import Any
 from croupier.loading.cursor import Place
 from croupier.loading.lightning import running_fit
 from croupier.loading.loader import EpochHook, Loader
-from croupier.order.dealing import Deal
+from croupier.order.dealing import EpochPlan
 from croupier.order.permutation import MAX_LENGTH
 from croupier.order.seeds import Seed
 from croupier.order.span import Indices, index_array
 from croupier.rows.base import Rows
-from croupier.runtime.arguments import whole
-from croupier.runtime.memory import FRESH, Memory
+from croupier.runtime.arguments import check_int
+from croupier.runtime.memory import FRESH, Allocator
 
 
 class _Numbers(Rows):
     """Row `i` is `i`."""
 
-    bulk, row_bytes = True, 8
+    pure, row_bytes = True, 8
 
     def __init__(self, length: int) -> None:
         self.length = length
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         return index_array(indices)
 
     def __reduce__(self) -> Any:
@@ -33,12 +33,12 @@ class _Numbers(Rows):
 class _StepLoader(Loader):
     """A Loader whose place is set by counting steps."""
 
-    def deal(self) -> Deal:
+    def plan(self) -> EpochPlan:
         """A whole epoch's."""
-        return Deal(self._feed.length or 0, (), self._table())
+        return EpochPlan(self._feed.length or 0, (), self._table())
 
     def start_at(self, epoch: int, step: int) -> None:
-        self._cursor.load(Place(epoch, self.deal().after(step)[0]), None, None)
+        self._cursor.load(Place(epoch, self.plan().after(step)[0]), None, None)
 
 
 class BatchSampler:
@@ -63,7 +63,7 @@ class BatchSampler:
         even_steps: bool = True,
     ) -> None:
         self._loader = _StepLoader(
-            _Numbers(whole("n", n, 0, MAX_LENGTH)),
+            _Numbers(check_int("n", n, 0, MAX_LENGTH)),
             batch_size,
             shuffle=shuffle,
             seed=seed,
@@ -95,10 +95,10 @@ class BatchSampler:
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         """Make the next pass epoch `epoch`, without its first `step` batches. Later passes are whole epochs."""
-        step = whole("step", step)
+        step = check_int("step", step)
         if step:
-            whole("step", step, 0, self._loader.deal().steps)
-        self._next = whole("epoch", epoch), step
+            check_int("step", step, 0, self._loader.plan().steps)
+        self._next = check_int("epoch", epoch), step
         self._chosen = True
 
     def __len__(self) -> int:

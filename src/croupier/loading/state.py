@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 from croupier.loading.cursor import Place
 from croupier.migrations.states import upgraded
-from croupier.order.seeds import Parts
+from croupier.order.seeds import SeedTuple
 
 VERSION = 2
 _FORMAT = "croupier.Loader"
 
 
 class Saved(NamedTuple):
-    seed: Parts | None
+    seed: SeedTuple | None
     place: Place
     sampler_epoch: int | None
     repeat_start: int | None
@@ -61,7 +61,7 @@ def is_counts(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) > 0 and all(map(is_count, value))
 
 
-def decode(state: Any, order: dict[str, Any], seed: Parts | None, world_size: int | None) -> Saved:
+def decode(state: Any, order: dict[str, Any], seed: SeedTuple | None, world_size: int | None) -> Saved:
     """Read a state for a loader with this `order`, and with this `seed` if it was given one."""
     check_format(state, _FORMAT, VERSION)
     state = upgraded(state)

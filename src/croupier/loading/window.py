@@ -11,10 +11,10 @@ import pyarrow as pa
 from croupier.loading.codebook import Codebook, decoded
 from croupier.order.span import Indices, index_array
 from croupier.rows import records
-from croupier.rows.arrow import UnchunkedRows
+from croupier.rows.arrow import ArrowRows
 from croupier.rows.base import Rows
 from croupier.rows.numeric import as_dense, filled
-from croupier.runtime.memory import FRESH, Array, Memory, address
+from croupier.runtime.memory import FRESH, Allocator, Array, address
 from croupier.sources.parquet.chunks import Chunks
 from croupier.sources.parquet.columns import Column, Source
 from croupier.sources.parquet.reader import CODE
@@ -73,15 +73,15 @@ class Layout:
 class Window(Rows):
     """Room for the rows of some blocks. `store` fills it, from any thread; after `close`, `take` gives dicts."""
 
-    bulk = True
+    pure = True
 
-    def __init__(self, layout: Layout, lengths: list[int], room: tuple[int, int], memory: Memory) -> None:
+    def __init__(self, layout: Layout, lengths: list[int], room: tuple[int, int], allocator: Allocator) -> None:
         """An epoch's windows all have the same `room`, in rows and bytes, so that each can reuse another's memory."""
         self._layout = layout
         self.length, self.row_bytes, self.leaves = sum(lengths), layout.row_bytes, len(layout.names)
         self._starts = list(itertools.accumulate(lengths, initial=0))
         self._codebooks = {name: Codebook(kind, fill, lengths) for name, (kind, fill) in layout.coded.items()}
-        self._stores, rest = records.room_for(layout.records, *room, memory)
+        self._stores, rest = records.room_for(layout.records, *room, allocator)
         self._chunks = Chunks(layout.in_arrow, len(lengths), rest)
 
     def store(self, block: int, at: int, names: tuple[str, ...], batch: Any) -> None:
@@ -106,17 +106,17 @@ class Window(Rows):
             self._layout.records[home].write(address(self._stores[home][self._starts[block] + at :]), len(batch), some)
 
     def close(self) -> None:
-        self._arrow = {name: UnchunkedRows(column) for name, column in self._chunks.joined().items()}
+        self._arrow = {name: ArrowRows(column, unchunk=True) for name, column in self._chunks.joined().items()}
         self._entries = {name: self._codebooks.pop(name).entries() for name in self._layout.coded}
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         if len(self._stores) + len(self._arrow) > 1:
             indices = index_array(indices)
-        found = {name: rows.take(indices, memory) for name, rows in self._arrow.items()}
+        found = {name: rows.take(indices, allocator) for name, rows in self._arrow.items()}
         for record, store in zip(self._layout.records, self._stores, strict=True):
-            found |= record.gather(address(store), record.size, indices, len(indices), memory)
+            found |= record.gather(address(store), record.size, indices, len(indices), allocator)
         if self._entries:
-            found |= decoded(self._entries, found, len(indices), memory)
+            found |= decoded(self._entries, found, len(indices), allocator)
         return {name: found[name] for name in self._layout.names}
 
 

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 
 from croupier.order.span import Indices, Span
-from croupier.rows.arrays import FEW_BYTES
-from croupier.rows.base import Rows, same_memory
+from croupier.rows.arrays import COPIED_BYTES
+from croupier.rows.base import Rows
+from croupier.rows.nested import paired
+from croupier.rows.writable import Writable, same_memory
 from croupier.runtime.memory import Array
 from croupier.runtime.signals import signals_deferred
 
 
 def write_out(rows: Rows, indices: Indices, out: Any) -> None:
-    writes: list[tuple[Rows, Any, bool]] = []
+    writes: list[tuple[Writable, Any, bool]] = []
     written: list[tuple[Array, Rows, bool, str]] = []
-    for leaf, part, name in rows.pair(out, "out"):
+    for leaf, part, name in paired(rows, out, "out"):
         targets = leaf.check_out(part, len(indices), name)
         in_place = leaf.stored_in(part)
         if any(_repeats(leaf, part, other, earlier) for other, earlier, _ in writes):
@@ -41,7 +43,7 @@ def write_out(rows: Rows, indices: Indices, out: Any) -> None:
         indices.share()
 
     # Half of a shuffle in place would have lost rows. A little data in one piece is written in a single step.
-    one_step = len(writes) == 1 and rows.length * rows.row_bytes <= FEW_BYTES and type(out) is np.ndarray
+    one_step = len(writes) == 1 and rows.length * rows.row_bytes <= COPIED_BYTES and type(out) is np.ndarray
     with signals_deferred() if any(in_place for *_, in_place in writes) and not one_step else contextlib.nullcontext():
         for leaf, part, in_place in writes:
             if in_place:
@@ -50,7 +52,7 @@ def write_out(rows: Rows, indices: Indices, out: Any) -> None:
                 leaf.fill(indices, part)
 
 
-def _repeats(leaf: Rows, part: Any, other: Rows, earlier: Any) -> bool:
+def _repeats(leaf: Writable, part: Any, other: Writable, earlier: Any) -> bool:
     """Whether this is an earlier write over again, as for `(x, x)`, which must be permuted only once."""
     if leaf.data is other.data and part is earlier:
         return True

@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from croupier.kernels.cpu.order import TABLE_LIMIT
-from croupier.ops.few_rows import take_few
 from croupier.ops.out import write_out
 from croupier.order.indices import checked_indices, checked_on_device
-from croupier.order.permutation import MAX_LENGTH, Permutation, expanded
-from croupier.order.seeds import Seed, seed_parts
+from croupier.order.permutation import MAX_LENGTH, Permutation
+from croupier.order.seeds import Seed
 from croupier.order.span import IN_ORDER, Indices, Span, index_array
 from croupier.rows.base import rows_of
-from croupier.runtime.arguments import whole
+from croupier.runtime.arguments import check_int
 from croupier.runtime.optional import is_tensor, require
 
 if TYPE_CHECKING:
@@ -22,8 +20,8 @@ if TYPE_CHECKING:
 Data = TypeVar("Data", bound="np.ndarray[Any, Any] | torch.Tensor | list[Any] | tuple[Any, ...] | dict[Any, Any]")
 
 
-def _whole_order(n: int, seed: Seed | None) -> Indices:
-    return expanded(n, seed_parts(seed)) if n <= TABLE_LIMIT else Span(Permutation(n, seed), 0, n)
+def _whole_order(n: int, seed: Seed | None) -> Span:
+    return Span(Permutation(n, seed), 0, n)
 
 
 @overload
@@ -35,7 +33,7 @@ def permutation(n: int, *, seed: Seed | None = None, device: Any = None) -> Any:
 
     A seed gives the same order on every machine and device, and in every release. `None` draws a fresh one.
     """
-    order = _whole_order(whole("n", n, 0, MAX_LENGTH), seed)
+    order = _whole_order(check_int("n", n, 0, MAX_LENGTH), seed)
     if device is None:
         return index_array(order)
     torch = require("torch", "torch", "device=")
@@ -65,8 +63,6 @@ def take(data: Any, indices: Any, *, out: Any = None) -> Any:
     `indices` is a sequence of integers, a slice or a `Permutation`; negative ones count from the end. With `out`,
     the rows are written there and `out` is returned.
     """
-    if type(data) is type(indices) and (taken := take_few(data, indices, out)) is not None:
-        return taken
     rows = rows_of(data)
     if rows.on_gpu and out is None and is_tensor(data) and _is_index_tensor(indices, data):
         return rows.take(checked_on_device(indices, rows.length))
@@ -97,5 +93,5 @@ def shuffle(data: Any, *, seed: Seed | None = None, out: Any = None) -> Any:
     rows = rows_of(data)
     if out is None:
         return rows.take(_whole_order(rows.length, seed))
-    write_out(rows, Span(Permutation(rows.length, seed), 0, rows.length), out)
+    write_out(rows, _whole_order(rows.length, seed), out)
     return out

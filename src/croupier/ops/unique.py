@@ -1,20 +1,16 @@
 """`unique`."""
 
-import functools
-import importlib
 import math
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from croupier.ops.distinct.few import of_few
-from croupier.ops.distinct.found import INVERSE, Found, Wanted, appearance_order, completed
 from croupier.ops.distinct.inputs import exact_array
 from croupier.ops.distinct.keys import BFLOAT16, Coding, coding_of
-from croupier.ops.distinct.methods import as_they_appear, distinct
+from croupier.ops.distinct.methods import as_they_appear, distinct, of_floats
 from croupier.ops.distinct.objects import of_objects
+from croupier.ops.distinct.results import INVERSE, Uniques, Wanted, appearance_order, completed
 from croupier.ops.distinct.tuples import rank_rows
 from croupier.rows.arrays import ArrayRows
 from croupier.runtime.memory import Array
@@ -96,14 +92,12 @@ def _as_code_units(x: Array, traced: bool) -> bool:
     return plain and x.size >= _MANY_STRINGS and x.itemsize > 0 and (traced or x.itemsize <= 128)
 
 
-@functools.cache
-def _tensors() -> ModuleType:
-    """An import statement in a function takes a microsecond each time."""
-    return importlib.import_module("croupier.rows.tensors")
-
-
 def _unique_tensor(x: Any, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> tuple[Any, ...]:
-    tensors, dtype, on_host = _tensors(), x.dtype, x.is_cpu
+    import torch
+
+    from croupier.rows import tensors
+
+    dtype, on_host = x.dtype, x.is_cpu
     if dtype.is_floating_point and dtype.itemsize == 1:
         values, *rest = _unique_tensor(x.half(), wanted, axis, equal_nan, in_order)
         return values.to(dtype), *rest
@@ -113,7 +107,7 @@ def _unique_tensor(x: Any, wanted: Wanted, axis: int | None, equal_nan: bool, in
         along = None if axis is None else normalize_axis_index(axis, x.ndim)
         return unique_on_device(x.resolve_neg(), wanted, along if x.ndim > 1 else None, equal_nan, in_order)
     plain = on_host and not (x.is_neg() or x.is_conj())
-    array, torch = tensors.as_array(x if plain else x.resolve_conj().resolve_neg().cpu()), tensors.torch
+    array = tensors.as_array(x if plain else x.resolve_conj().resolve_neg().cpu())
     coding = BFLOAT16 if dtype is torch.bfloat16 else coding_of(array.dtype)
     values, *rest = _unique(array, coding, wanted, axis, equal_nan, in_order)
     outputs = tensors.as_tensor(values, dtype), *[None if part is None else torch.from_numpy(part) for part in rest]
@@ -122,7 +116,7 @@ def _unique_tensor(x: Any, wanted: Wanted, axis: int | None, equal_nan: bool, in
 
 def _unique(
     x: Array, coding: Coding | None, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool
-) -> Found:
+) -> Uniques:
     if axis is not None:
         axis = normalize_axis_index(axis, x.ndim)
         if x.ndim > 1:
@@ -132,8 +126,8 @@ def _unique(
             return found._replace(values=np.moveaxis(found.values, 0, axis))
     flat = x.ravel()
     if coding is not None and len(flat):
-        few = of_few(flat, coding, wanted) if in_order else None
-        found = few or _of_elements(flat, coding, wanted, equal_nan, in_order)
+        by_sort = of_floats(flat, wanted) if in_order and not (wanted.first or wanted.inverse) else None
+        found = by_sort or _of_elements(flat, coding, wanted, equal_nan, in_order)
     elif _as_code_units(x, True in wanted or not in_order):
         units = np.dtype(np.uint8 if x.dtype.kind == "S" else np.uint32)  # Strings sort as rows of their code units.
         found = _of_rows(flat.view(units).reshape(len(flat), -1), Coding(units), wanted, in_order)
@@ -145,7 +139,7 @@ def _unique(
     return found if x.ndim == 1 or found.inverse is None else found._replace(inverse=found.inverse.reshape(x.shape))
 
 
-def _of_elements(x: Array, coding: Coding, wanted: Wanted, equal_nan: bool, in_order: bool) -> Found:
+def _of_elements(x: Array, coding: Coding, wanted: Wanted, equal_nan: bool, in_order: bool) -> Uniques:
     bits = x if x.dtype is coding.integers else x.view(coding.integers)
     keys = coding.encode(bits if bits.flags.aligned else bits.copy())
     if not in_order and coding.missing is None and (found := as_they_appear(keys, True in wanted)):
@@ -162,28 +156,28 @@ def _of_elements(x: Array, coding: Coding, wanted: Wanted, equal_nan: bool, in_o
         counts = None if found.counts is None else np.r_[found.counts[:last], np.ones_like(places)]
         if inverse is not None:
             inverse[places] += np.arange(len(places))
-        found = Found(values, index, inverse, counts)
+        found = Uniques(values, index, inverse, counts)
     if not in_order:
         assert inverse is not None
         index = appearance_order(inverse, len(values))
-        found = Found(values := ArrayRows(bits).take(index), index, inverse)
+        found = Uniques(values := ArrayRows(bits).take(index), index, inverse)
     if values is not found.values or bits is not x:
         found = found._replace(values=values.view(x.dtype))
     return completed(found, wanted) if wanted.first or wanted.counts else found
 
 
-def _of_rows(x: Array, coding: Coding, wanted: Wanted, in_order: bool) -> Found:
+def _of_rows(x: Array, coding: Coding, wanted: Wanted, in_order: bool) -> Uniques:
     keys = coding.encode(x.view(coding.integers)).reshape(len(x), math.prod(x.shape[1:]))
     inverse, groups = rank_rows(keys, coding.bias)
     if coding.missing is not None and (lone := (keys == coding.missing).any(axis=1)).any():
         # As in NumPy, a row that holds a NaN equals no other.
         inverse, groups = rank_rows(np.stack([inverse, np.arange(len(x)) * lone], axis=1), 0)
     index = None if in_order else appearance_order(inverse, groups)
-    found = completed(Found(np.empty((groups, 0)), index, inverse), wanted._replace(first=True))
+    found = completed(Uniques(np.empty((groups, 0)), index, inverse), wanted._replace(first=True))
     return found._replace(values=ArrayRows(x).take(found.first))
 
 
-def _with_numpy(x: Array, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> Found:
+def _with_numpy(x: Array, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> Uniques:
     if not in_order:
         wanted = wanted._replace(first=True)
     result = np.unique(x, *wanted, axis=axis, equal_nan=equal_nan)  # type: ignore[call-overload]
@@ -191,9 +185,9 @@ def _with_numpy(x: Array, wanted: Wanted, axis: int | None, equal_nan: bool, in_
     values = next(outputs)
     index, inverse, counts = (next(outputs).reshape(-1) if asked else None for asked in wanted)
     if in_order or index is None:
-        return Found(values, index, inverse, counts)
+        return Uniques(values, index, inverse, counts)
     order = np.argsort(index)
-    return Found(
+    return Uniques(
         values.take(order, axis or 0),
         index[order],
         None if inverse is None else np.argsort(order)[inverse],

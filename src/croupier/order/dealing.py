@@ -6,7 +6,7 @@ History = tuple[tuple[int, int], ...]
 """What an epoch has dealt so far: a (world size, rows dealt) pair for each change of world size."""
 
 
-class Table(NamedTuple):
+class ShardSpec(NamedTuple):
     """Who is dealt to, and how."""
 
     batch_size: int
@@ -16,7 +16,7 @@ class Table(NamedTuple):
     even_steps: bool = True
 
 
-class Hand(NamedTuple):
+class BatchRange(NamedTuple):
     """Consecutive batches of one rank: `batches` of `size` positions each, `stride` apart from `start` on."""
 
     start: int
@@ -34,7 +34,7 @@ def share_start(rows: int, rank: int, world_size: int) -> int:
     return rank * (rows // world_size) + min(rank, rows % world_size)
 
 
-class Deal:
+class EpochPlan:
     """The steps that remain of an epoch of `n` rows after `history`.
 
     By default a step deals the next positions, split among the ranks. With `in_shares` each rank works through a
@@ -42,32 +42,32 @@ class Deal:
     within those positions, and `locate` finds them in the epoch.
     """
 
-    def __init__(self, n: int, history: History, table: Table, in_shares: bool = False) -> None:
-        self.n, self.history, self.table, self.in_shares = n, history, table, in_shares
+    def __init__(self, n: int, history: History, shard: ShardSpec, in_shares: bool = False) -> None:
+        self.n, self.history, self.shard, self.in_shares = n, history, shard, in_shares
         self.left = n - rows_dealt(history)
-        ranks, self._step = table.world_size, table.batch_size * table.world_size
+        ranks, self._step = shard.world_size, shard.batch_size * shard.world_size
         self._full, rest = divmod(self.left, self._step)
-        self._tail = [rest] if rest and not table.drop_last else []
-        if self._tail and ranks > 1 and table.even_steps:
+        self._tail = [rest] if rest and not shard.drop_last else []
+        if self._tail and ranks > 1 and shard.even_steps:
             if self._full:  # Halve the last two steps, so that the last has a row for every rank.
                 self._full, rest = self._full - 1, rest + self._step
                 self._tail = [rest - rest // 2, rest // 2]
             if self._tail[-1] < ranks:
                 raise ValueError(
                     f"{self.left} rows cannot be dealt to {ranks} ranks in equally many steps with batch_size="
-                    f"{table.batch_size}, since some batch would be empty. Pass drop_last=True to leave out the last "
+                    f"{shard.batch_size}, since some batch would be empty. Pass drop_last=True to leave out the last "
                     "rows, or even_steps=False to let ranks differ by a step."
                 )
         self.steps = self._full + len(self._tail)
-        self.batches = self.steps - bool(self._tail and self._tail[-1] <= table.rank)
+        self.batches = self.steps - bool(self._tail and self._tail[-1] <= shard.rank)
 
     def dealt(self, steps: int) -> int:
         """The rows that the first `steps` steps deal, over all ranks."""
         return min(steps, self._full) * self._step + sum(self._tail[: max(0, steps - self._full)])
 
-    def hand(self, step: int, most: int) -> Hand:
+    def batch_range(self, step: int, most: int) -> BatchRange:
         """This rank's batches from `step` on: as many as are alike, up to `most`."""
-        rank, ranks = self.table.rank, self.table.world_size
+        rank, ranks = self.shard.rank, self.shard.world_size
         if step < self._full:
             before, rows, count = self.left - step * self._step, self._step, min(most, self._full - step)
         else:
@@ -75,14 +75,14 @@ class Deal:
         share = (before + ranks - 1 - rank) // ranks
         size = share - (before - rows + ranks - 1 - rank) // ranks
         if self.in_shares:
-            return Hand(share_start(self.left, rank + 1, ranks) - share, size, size, count)
+            return BatchRange(share_start(self.left, rank + 1, ranks) - share, size, size, count)
         lower = share_start(before, rank, ranks) - share_start(before - rows, rank, ranks) if rank else 0
-        return Hand(self.n - before + lower, size, self._step, count)
+        return BatchRange(self.n - before + lower, size, self._step, count)
 
     def after(self, steps: int) -> tuple[History, bool]:
         """The history once `steps` steps are dealt, and whether they finish the epoch."""
         history, rows = self.history, self.dealt(steps)
-        ranks = self.table.world_size if self.in_shares else 1  # Otherwise what remains does not depend on it.
+        ranks = self.shard.world_size if self.in_shares else 1  # Otherwise what remains does not depend on it.
         if rows and history and history[-1][0] == ranks:
             history, rows = history[:-1], rows + history[-1][1]
         return ((*history, (ranks, rows)) if rows else history), steps == self.steps

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from croupier.kernels.cpu import draws as kernels
-from croupier.order.seeds import Parts, derive_key, fingerprint
+from croupier.order.seeds import SeedTuple, derive_key, fingerprint
 from croupier.order.span import Order
 from croupier.runtime.memory import Array
 from croupier.runtime.optional import is_tensor
@@ -43,7 +43,7 @@ class Weights:
 class Draws(Order):
     """An endless sequence of rows out of `n`, drawn independently: by `weights`, or else uniformly."""
 
-    def __init__(self, n: int, parts: Parts, weights: Weights | None = None) -> None:
+    def __init__(self, n: int, parts: SeedTuple, weights: Weights | None = None) -> None:
         self._n, self._key = n, derive_key(b"draws", n, parts)
         self._table = _UNIFORM if weights is None else weights.table
 

@@ -9,7 +9,7 @@ from croupier.kernels.cpu.gather import gathers
 from croupier.kernels.cpu.splits import interleave
 from croupier.order.draws import Draws
 from croupier.order.permutation import Permutation
-from croupier.order.seeds import Parts
+from croupier.order.seeds import SeedTuple
 from croupier.order.span import Order
 from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import Array, address
@@ -52,14 +52,11 @@ class Lookup(Order):
         # Each index is read before it is overwritten.
         gathers(8).whole(address(self.table), 8, address(values), 8, 8, values)
 
-    def stored(self, start: int, count: int) -> Array:
-        return self.table[start : start + count].copy()
-
 
 class Cycles(Order):
     """Endless passes over `n` rows, each in an order of its own: two permutations with a drawn rotation between."""
 
-    def __init__(self, n: int, seed: Parts) -> None:
+    def __init__(self, n: int, seed: SeedTuple) -> None:
         self._n, self._turns = n, Draws(n, seed)
         self._before, self._after = Permutation(n, (*seed, 0)), Permutation(n, (*seed, 1))
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from croupier.kernels.cpu import order as kernels
 from croupier.order.indices import checked_index, checked_indices
-from croupier.order.seeds import Parts, Seed, derive_key, plain_seed, seed_parts
+from croupier.order.seeds import Seed, SeedTuple, derive_key, plain_seed, seed_tuple
 from croupier.order.span import Order, Span, index_array, through
-from croupier.runtime.arguments import whole
+from croupier.runtime.arguments import check_int
 from croupier.runtime.memory import Array
 
 MAX_LENGTH = 2**62
 
 
-def expanded(n: int, parts: Parts, purpose: bytes = b"permutation") -> Array:
+def expanded(n: int, parts: SeedTuple, purpose: bytes = b"permutation") -> Array:
     """What defines an order for the kernels. Up to `TABLE_LIMIT` rows, that is the order itself."""
     spec = np.empty(n if n <= kernels.TABLE_LIMIT else kernels.ROUNDS, np.int64)
     kernels.expand(n, derive_key(purpose, n, parts), spec)
@@ -30,14 +30,14 @@ class Permutation(Order):
     """
 
     def __init__(self, n: int, seed: Seed | None = None) -> None:
-        self.n = whole("n", n, 0, MAX_LENGTH)
-        self.parts = seed_parts(seed)
+        self.n = check_int("n", n, 0, MAX_LENGTH)
+        self.parts = seed_tuple(seed)
         self.spec = expanded(self.n, self.parts)
         self.inverted = False
         self.seed_was_drawn = seed is None
 
     @property
-    def seed(self) -> int | Parts:
+    def seed(self) -> int | SeedTuple:
         """The seed that was given, or drawn."""
         return plain_seed(self.parts)
 
@@ -56,9 +56,6 @@ class Permutation(Order):
 
     def write(self, start: int, run: int, stride: int, skip: int, out: Array) -> None:
         kernels.permute_runs(self.n, self.spec, self.inverted, start, run, stride, skip, out)
-
-    def stored(self, start: int, count: int) -> Array | None:
-        return self.spec[start : start + count].copy() if self.n <= kernels.TABLE_LIMIT else None
 
     def __len__(self) -> int:
         return self.n

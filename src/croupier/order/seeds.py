@@ -6,23 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from croupier.runtime.arguments import whole
+from croupier.runtime.arguments import check_int
 from croupier.runtime.memory import Array
 
 Seed = int | np.integer[Any] | tuple[int | np.integer[Any], ...]
-Parts = tuple[int, ...]
+SeedTuple = tuple[int, ...]
 
 
-def seed_parts(seed: Seed | None) -> Parts:
+def seed_tuple(seed: Seed | None) -> SeedTuple:
     """Check a seed, and return it as a tuple of ints. `None` draws a fresh one from the operating system."""
-    if type(seed) is int and seed >= 0:
-        return (seed,)
-    if type(seed) is tuple and set(map(type, seed)) == {int} and min(seed) >= 0:
-        return seed  # type: ignore[return-value]
     if seed is None:
         return (int.from_bytes(os.urandom(8)) >> 1,)
     try:
-        if parts := tuple([whole("seed", part) for part in (seed if isinstance(seed, tuple) else (seed,))]):
+        if parts := tuple([check_int("seed", part) for part in (seed if isinstance(seed, tuple) else (seed,))]):
             return parts
         kind: type[Exception] = ValueError
     except (TypeError, ValueError) as error:
@@ -30,12 +26,12 @@ def seed_parts(seed: Seed | None) -> Parts:
     raise kind(f"seed must be a non-negative int or a tuple of them, but got {seed!r}. Pass one such as 0 or (0, 1).")
 
 
-def plain_seed(parts: Parts) -> int | Parts:
+def plain_seed(parts: SeedTuple) -> int | SeedTuple:
     """The seed as a user would write it."""
     return parts[0] if len(parts) == 1 else parts
 
 
-def derive_key(purpose: bytes, n: int, parts: Parts) -> int:
+def derive_key(purpose: bytes, n: int, parts: SeedTuple) -> int:
     """A signed 64-bit key. Each purpose, length and seed gets an unrelated one."""
     text = b"%x," * (len(parts) + 1) % (n, *parts)
     return int.from_bytes(blake2b(text, digest_size=8, person=purpose).digest(), "little", signed=True)

@@ -24,10 +24,6 @@ class Order:
         kernels.positions(start, run, stride, skip, out)
         self.apply(out)
 
-    def stored(self, start: int, count: int) -> Array | None:
-        """The rows at some consecutive positions, if they are at hand."""
-        return None
-
 
 class _InOrder(Order):
     def __reduce__(self) -> str:
@@ -78,8 +74,6 @@ class Span:
 
     def array(self) -> Array:
         """All the indices. They are evaluated once."""
-        if self._rows is None and self.run >= self.count:
-            self._rows = self.order.stored(self.start, self.count)
         if self._rows is None:
             out = np.empty(self.count, np.int64)
             write, start, run, stride = self.order.write, self.start, self.run, self.stride

@@ -11,7 +11,7 @@ import numpy as np
 
 from croupier.order.draws import Draws
 from croupier.order.permutation import Permutation
-from croupier.order.seeds import Parts
+from croupier.order.seeds import SeedTuple
 from croupier.order.span import IN_ORDER, Order, Span
 from croupier.runtime.memory import Array
 
@@ -48,7 +48,7 @@ class WindowRule:
         self.capacity = memory if self.fits else memory // 4 if self._large.any() else memory * 2 // 5
         """No window is larger, unless a single row is."""
 
-    def windows(self, seed: Parts | None) -> list[list[Block]]:
+    def windows(self, seed: SeedTuple | None) -> list[list[Block]]:
         """An epoch's windows. With no seed, the rows keep their order."""
         if self.fits:
             return [[Block(group, 0, rows) for group, rows in enumerate(self._rows.tolist())]] if self._total else []
@@ -72,7 +72,7 @@ class WindowRule:
             self._slice(lane[np.argsort(keys[lane], kind="stable")].tolist(), windows)
         return [sorted(window) for window in windows if window]
 
-    def order(self, seed: Parts | None, number: int, length: int) -> Order:
+    def order(self, seed: SeedTuple | None, number: int, length: int) -> Order:
         """The order of the rows within a window."""
         return IN_ORDER if seed is None else Permutation(length, seed if self.fits else (*seed, 1, number))
 

@@ -11,22 +11,19 @@ import numpy as np
 from croupier.order.permutation import Permutation
 from croupier.order.span import Indices, Span, index_array
 from croupier.rows import layout
-from croupier.rows.base import Rows, mismatch, no_column, resized, same_memory
-from croupier.rows.parts import Parts
-from croupier.runtime.memory import FRESH, Array, Memory, address, owner_of
+from croupier.rows.base import Rows, no_column, resized
+from croupier.rows.chunks import ChunkIndex
+from croupier.rows.writable import Writable, mismatch, same_memory
+from croupier.runtime.memory import FRESH, Allocator, Array, address, owner_of
 
-# Up to here a call of NumPy's own `take` is over before ours has found its addresses.
-FEW_ROWS, FEW_BYTES = 1024, 1 << 17
-# On data that is in the cache NumPy keeps that lead for longer, most of all at the widths that it has loops for.
-_CACHED_BYTES, _CACHED_RESULT_BYTES, _CACHED_ROWS = 1 << 21, 1 << 19, 4096
-_NUMPY_ROWS = dict.fromkeys((1, 2, 4, 8, 16, 32), 1 << 16)
+COPIED_BYTES = 1 << 17
+"""An array of up to this size is shuffled in place through a copy."""
 
 _named = functools.lru_cache(64)(str)  # A dtype spells its name in Python.
 
 
-class ArrayRows(Rows):
-    bulk = True
-    _base: Rows | None = None  # The rows that these are windows of.
+class ArrayRows(Writable):
+    pure = True
 
     def __init__(self, data: Array) -> None:
         if not data.ndim:
@@ -37,34 +34,29 @@ class ArrayRows(Rows):
         self._pin = weakref.ref(owner_of(data))  # NumPy then refuses to move the memory, even with refcheck=False.
 
     def check(self) -> None:
-        if self._base is not None:
-            self._base.check()
         if self.data.shape[:1] != (self.length,):
             raise resized(f"{self.length} rows", f"the shape {self.data.shape}")
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         self.check()
         data, count = self.data, len(indices)
-        if memory is FRESH and is_left_to_numpy(data, count):
-            rows = type(indices) is Span and indices.as_slice()
-            return data[rows].copy() if rows else data.take(index_array(indices), 0)
         if data.dtype.hasobject:  # On StringDType, threads that are in `take` together queue for each element.
             taken = data.dtype.kind != "T" and _is_packed(data)
             return data.take(index_array(indices), 0) if taken else data[index_array(indices)]
-        out = self.empty(count, memory)
-        self._gather(indices, out, memory is FRESH)
+        out = self.empty(count, allocator)
+        self._gather(indices, out, allocator is FRESH)
         return out
 
-    def empty(self, count: int, memory: Memory = FRESH) -> Array:
+    def empty(self, count: int, allocator: Allocator = FRESH) -> Array:
         """Room for `count` rows. Within a row the axes keep their order in memory, as in channels-last images."""
         data = self.data
         if data.ndim < 3 or data[:1].flags.c_contiguous:
-            return memory.empty((count, *data.shape[1:]), data.dtype)
+            return allocator.empty((count, *data.shape[1:]), data.dtype)
         axes = sorted(range(1, data.ndim), key=lambda axis: -abs(data.strides[axis]))
         if data[:1].transpose(0, *axes).flags.c_contiguous:
-            out = memory.empty((count, *(data.shape[axis] for axis in axes)), data.dtype)
+            out = allocator.empty((count, *(data.shape[axis] for axis in axes)), data.dtype)
             return out.transpose(np.argsort([0, *axes]))
-        return memory.empty((count, *data.shape[1:]), data.dtype)
+        return allocator.empty((count, *data.shape[1:]), data.dtype)
 
     def fill(self, indices: Indices, out: Any) -> None:
         self.check()
@@ -81,10 +73,14 @@ class ArrayRows(Rows):
 
     def reorder(self, indices: Indices) -> None:
         order = indices.order if isinstance(indices, Span) else None
-        if self.data.nbytes <= FEW_BYTES or self.data.dtype.hasobject or not isinstance(order, Permutation):
-            self.data[...] = ArrayRows.take(self, indices)
+        if self.data.nbytes <= COPIED_BYTES or self.data.dtype.hasobject or not isinstance(order, Permutation):
+            self.data[...] = self.take(indices)
         else:
             layout.permute_in_place(self.data, order)
+
+    def row(self, index: int) -> Any:
+        self.check()
+        return self.data[index]
 
     def each(self) -> Iterable[Any]:
         return iter(self.data)
@@ -93,14 +89,11 @@ class ArrayRows(Rows):
         return self.data[start:stop]
 
     def cut(self, size: int) -> Iterable[Any]:
-        data, (count, rest) = self.data, divmod(self.length, size)
-        if not rest:
-            return iter(data.reshape(count, size, *data.shape[1:]))
-        return itertools.chain(data[:-rest].reshape(count, size, *data.shape[1:]), (data[-rest:],))
+        return cut_array(self.data, size)
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         dtype = np.result_type(*parts) if self.data.dtype.kind in "SU" else self.data.dtype
-        out = memory.empty((sum(map(len, parts)), *self.data.shape[1:]), dtype)
+        out = allocator.empty((sum(map(len, parts)), *self.data.shape[1:]), dtype)
         return np.concatenate(parts, out=out, casting="safe" if dtype.kind in "SU" else "no")
 
     def column(self, key: Any) -> Rows:
@@ -111,19 +104,21 @@ class ArrayRows(Rows):
         return ArrayRows(self.data[key])
 
     def sliding(self, size: int, stride: int) -> Rows | None:
-        if type(self) is not ArrayRows or self.data.dtype.hasobject:
-            return None
-        rows = ArrayRows(np.moveaxis(np.lib.stride_tricks.sliding_window_view(self.data, size, 0), -1, 1)[::stride])
-        rows._base = self
-        return rows
+        return None if self.data.dtype.hasobject else _SlidingRows(self, size, stride)
+
+    def as_array(self) -> Array | None:
+        return None if self.data.dtype.hasobject or self.data.dtype.kind in "SU" else self.data
+
+    def from_array(self, array: Array) -> Any:
+        return array
 
     def chain(self, parts: list[Rows]) -> Rows | None:
         arrays = [part.data for part in parts]
-        alike = all(type(part) is ArrayRows for part in parts) and len({array.dtype for array in arrays}) == 1
+        alike = all(isinstance(part, ArrayRows) for part in parts) and len({array.dtype for array in arrays}) == 1
         packed = alike and not self.data.dtype.hasobject and all(array[:1].flags.c_contiguous for array in arrays)
         return ChainedArrays(parts) if packed else None
 
-    def form(self) -> str:
+    def signature(self) -> str:
         dtype = self.data.dtype
         name = dtype.type.__name__ if dtype.kind in "SU" else _named(dtype)
         return f"{name} array with rows of shape {self.data.shape[1:]}"
@@ -146,62 +141,88 @@ class ArrayRows(Rows):
         return same_memory(self.data, out)
 
 
+def cut_array(array: Array, size: int) -> Iterable[Array]:
+    """NumPy makes the views sooner by iterating over one more axis than by slicing."""
+    count, rest = divmod(len(array), size)
+    if not rest:
+        return iter(array.reshape(count, size, *array.shape[1:]))
+    return itertools.chain(array[:-rest].reshape(count, size, *array.shape[1:]), (array[-rest:],))
+
+
 def _is_packed(array: Array) -> bool:
     """NumPy's `take` copies any other array whole before it starts."""
     flags = array.flags
     return flags.c_contiguous and flags.aligned
 
 
-def is_left_to_numpy(array: Array, count: int) -> bool:
-    """Whether NumPy's `take` gathers `count` rows sooner than ours."""
-    width = array.nbytes // (len(array) or 1)
-    if count > FEW_ROWS or count * width > FEW_BYTES:
-        cached = array.nbytes <= _CACHED_BYTES and count * width <= _CACHED_RESULT_BYTES
-        if not cached or count > _NUMPY_ROWS.get(width, _CACHED_ROWS):
-            return False
-    return _is_packed(array)
+class _SlidingRows(ArrayRows):
+    """These rows are the windows of an array's rows."""
+
+    def __init__(self, source: ArrayRows, size: int, stride: int) -> None:
+        super().__init__(np.moveaxis(np.lib.stride_tricks.sliding_window_view(source.data, size, 0), -1, 1)[::stride])
+        self._source = source
+
+    def check(self) -> None:
+        self._source.check()
 
 
-class SubclassRows(ArrayRows):
-    """Record arrays, matrices, arrays with units: the result is dressed as its class sees fit."""
+class SubclassRows(Writable):
+    """This adapts record arrays, matrices and arrays with units. Their class gets to finish each result."""
+
+    pure = True
 
     def __init__(self, data: Array) -> None:
-        super().__init__(np.asarray(data))
-        self._dressed = data
+        self.data, self._plain = data, ArrayRows(np.asarray(data))
+        self.length, self.row_bytes = self._plain.length, self._plain.row_bytes
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        return self._dress(super().take(indices, memory))
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        return self._wrap(self._plain.take(indices, allocator))
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
-        return self._dress(super().join([np.asarray(part) for part in parts], memory))
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
+        return self._wrap(self._plain.join([np.asarray(part) for part in parts], allocator))
 
-    def _dress(self, plain: Array) -> Any:
-        dressed = plain.view(type(self._dressed))
-        dressed.__array_finalize__(self._dressed)
-        return dressed
+    def _wrap(self, plain: Array) -> Any:
+        wrapped = plain.view(type(self.data))
+        wrapped.__array_finalize__(self.data)
+        return wrapped
 
     def row(self, index: int) -> Any:
-        return self._dressed[index]
+        return self.data[index]
 
     def part(self, start: int, stop: int) -> Any:
-        return self._dressed[start:stop]
+        return self.data[start:stop]
 
-    def __reduce__(self) -> Any:
-        return SubclassRows, (self._dressed,)
+    def column(self, key: Any) -> Rows:
+        return self._plain.column(key)
 
-    each = Rows.each
-    cut = Rows.cut
+    def signature(self) -> str:
+        return self._plain.signature()
+
+    def check_out(self, out: Any, count: int, name: str) -> list[Array]:
+        return self._plain.check_out(out, count, name)
+
+    def fill(self, indices: Indices, out: Any) -> None:
+        self._plain.fill(indices, out)
+
+    def reorder(self, indices: Indices) -> None:
+        self._plain.reorder(indices)
+
+    def footprint(self) -> list[Array]:
+        return self._plain.footprint()
+
+    def stored_in(self, out: Any) -> bool:
+        return self._plain.stored_in(out)
 
 
-class ChainedArrays(Rows):
+class ChainedArrays(Writable):
     """Arrays end to end. One gather reads them all, by address."""
 
-    bulk = True
+    pure = True
 
     def __init__(self, parts: list[Rows]) -> None:
         self._rows = parts  # They keep the addresses good.
         self.data = arrays = [part.data for part in parts]
-        self._parts = Parts([len(array) for array in arrays])
+        self._parts = ChunkIndex([len(array) for array in arrays])
         self._places = self._parts.places([address(a) for a in arrays], [a.strides[0] for a in arrays])
         self._model = ArrayRows(np.empty((1, *arrays[0].shape[1:]), arrays[0].dtype))
         self.length, self.row_bytes = self._parts.length, self._model.row_bytes
@@ -210,16 +231,14 @@ class ChainedArrays(Rows):
         for part in self._rows:
             part.check()
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         self.check()
-        out = self._model.empty(len(indices), memory)
-        layout.gather_bytes(0, 1, self._places.of(indices), out, fresh=memory is FRESH)
+        out = self._model.empty(len(indices), allocator)
+        layout.gather_bytes(0, 1, self._places.of(indices), out, fresh=allocator is FRESH)
         return out
 
-    row = Rows.taken_row
-
-    def form(self) -> str:
-        return self._model.form()
+    def signature(self) -> str:
+        return self._model.signature()
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
         return self._model.check_out(out, count, name)

@@ -21,13 +21,13 @@ from croupier.rows.arrow_types import (
     stored_bytes,
 )
 from croupier.rows.base import Rows
+from croupier.rows.chunks import Addresses, ChunkIndex
 from croupier.rows.numeric import as_numbers
-from croupier.rows.parts import Parts, Places
 from croupier.rows.runs import Offsets, Runs
 from croupier.runtime.lazy import cached_property
-from croupier.runtime.memory import FRESH, Array, Memory, address
+from croupier.runtime.memory import FRESH, Allocator, Array, address
 
-FEW_ROWS = 2048
+SMALL_ROWS = 2048
 _CACHED_ROWS, _CACHED_BYTES = 1 << 16, 1 << 20
 
 _BYTE = np.dtype(np.uint8)
@@ -52,10 +52,11 @@ def checked_take(data: Any, indices: Array) -> Any:
 
 
 class ArrowRows(Rows):
-    bulk = True
+    pure = True
 
-    def __init__(self, data: Any) -> None:
-        self.data, self.length = data, len(data)
+    def __init__(self, data: Any, *, unchunk: bool = False) -> None:
+        """With `unchunk`, the rows of a chunked array are taken as a plain array, unless they would overflow one."""
+        self.data, self.length, self._unchunk = data, len(data), unchunk
         self._chunked = isinstance(data, pa.ChunkedArray)
 
     @cached_property
@@ -70,25 +71,25 @@ class ArrowRows(Rows):
         chunks = self.data.unify_dictionaries().chunks if pa.types.is_dictionary(self.data.type) else self.data.chunks
         return _Column([chunk for chunk in chunks if len(chunk)] or [pa.nulls(0, self.data.type)])
 
-    def places(self) -> Places:
+    def places(self) -> Addresses:
         """The address of each value, for a type of fixed width."""
         return self._column._main
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        chunks = self.take_chunks(index_array(indices), memory)
-        if self._chunked:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        chunks = self.take_chunks(index_array(indices), allocator)
+        if self._chunked and not (self._unchunk and len(chunks) == 1):
             return pa.chunked_array(chunks)
         if len(chunks) > 1:
             raise ValueError(f"These rows overflow one {self.data.type} array. Pass a ChunkedArray, or a large type.")
         return chunks[0]
 
-    def take_chunks(self, indices: Array, memory: Memory = FRESH) -> list[Any]:
+    def take_chunks(self, indices: Array, allocator: Allocator = FRESH) -> list[Any]:
         """The rows as one array, or as several where 32-bit offsets would overflow."""
         try:
-            return [self._column.take(indices, memory)]
+            return [self._column.take(indices, allocator)]
         except Overflow:
             half = len(indices) // 2
-            return self.take_chunks(indices[:half], memory) + self.take_chunks(indices[half:], memory)
+            return self.take_chunks(indices[:half], allocator) + self.take_chunks(indices[half:], allocator)
 
     def row(self, index: int) -> Any:
         return self.data[index].as_py()
@@ -97,36 +98,26 @@ class ArrowRows(Rows):
         return self.data.to_pylist()
 
     def part(self, start: int, stop: int) -> Any:
-        return self.data.slice(start, stop - start)
+        return super().part(start, stop) if self._unchunk else self.data.slice(start, stop - start)
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         joined = _chunked(parts, self.data.type)
         return joined if self._chunked or stored_bytes(joined) >= 2**31 else pa.concat_arrays(joined.chunks)
 
     def chain(self, parts: list[Rows]) -> Rows | None:
-        if not all(type(part) is ArrowRows for part in parts):
+        if not all(isinstance(part, ArrowRows) for part in parts):
             return None
         joined = _chunked([part.data for part in parts], self.data.type)
-        return ArrowRows(joined) if self._chunked else UnchunkedRows(joined)
+        return ArrowRows(joined, unchunk=self._unchunk or not self._chunked)
 
     def numeric(self, name: str) -> Any:
         return as_numbers(self.data, name)
 
-    def size(self) -> int:
+    def nbytes(self) -> int:
         return decoded_bytes(self.data)
 
-    def form(self) -> str:
+    def signature(self) -> str:
         return f"Arrow array of {self.data.type}"
-
-
-class UnchunkedRows(ArrowRows):
-    """A chunked array whose rows are taken as a plain array, unless they would overflow one."""
-
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        chunks = self.take_chunks(index_array(indices), memory)
-        return chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks)
-
-    part = Rows.part
 
 
 def _chunked(parts: list[Any], kind: Any) -> Any:
@@ -140,10 +131,10 @@ class _Column:
         self._chunks, self._type = chunks, chunks[0].type
 
     @cached_property
-    def _parts(self) -> Parts:
-        return Parts([len(chunk) for chunk in self._chunks])
+    def _parts(self) -> ChunkIndex:
+        return ChunkIndex([len(chunk) for chunk in self._chunks])
 
-    def _places(self, buffer: int, width: int, scale: int = 1) -> Places:
+    def _places(self, buffer: int, width: int, scale: int = 1) -> Addresses:
         """Where each row is in one of the chunks' buffers. With a `scale` of 8, places count bits."""
         buffers = [chunk.buffers()[buffer] for chunk in self._chunks]
         firsts = [
@@ -153,11 +144,11 @@ class _Column:
         return self._parts.places(firsts, [0 if found is None else width for found in buffers])
 
     @cached_property
-    def _validity(self) -> Places | None:
+    def _validity(self) -> Addresses | None:
         return self._places(0, 1, 8) if any(chunk.null_count for chunk in self._chunks) else None
 
     @cached_property
-    def _main(self) -> Places:
+    def _main(self) -> Addresses:
         """The places of the values, or of the offsets."""
         kind = self._type
         if pa.types.is_boolean(kind):
@@ -194,52 +185,52 @@ class _Column:
         origins, width = self._flat or (self._children[0]._parts.starts, 1)
         return Offsets.in_parts(self._main, offset_type(self._type).itemsize, origins, width)
 
-    def take(self, indices: Array, memory: Memory) -> Any:
+    def take(self, indices: Array, allocator: Allocator) -> Any:
         kind, count, types = self._type, len(indices), pa.types
         if count and (types.is_string_view(kind) or types.is_binary_view(kind)):
-            return self._children[0].take(indices, memory).cast(kind)
-        if not count or (len(self._chunks) == 1 and memory is FRESH and is_small(self._chunks[0], count)):
+            return self._children[0].take(indices, allocator).cast(kind)
+        if not count or (len(self._chunks) == 1 and allocator is FRESH and is_small(self._chunks[0], count)):
             return self._take_with_pyarrow(indices)
         if isinstance(kind, pa.BaseExtensionType):
-            return pa.ExtensionArray.from_storage(kind, self._children[0].take(indices, memory))
+            return pa.ExtensionArray.from_storage(kind, self._children[0].take(indices, allocator))
         if types.is_dictionary(kind) and self._children:
-            codes = self._children[0].take(indices, memory)
+            codes = self._children[0].take(indices, allocator)
             return pa.DictionaryArray.from_buffers(kind, count, codes.buffers(), self._chunks[0].dictionary)
         buffers: list[Any] = []
         children = None
         if types.is_boolean(kind):
             buffers = [_bits(self._main, indices)]
         elif width := fixed_width(kind):
-            buffers = [_gather(self._main, indices, memory.empty((count, width), _BYTE))]
+            buffers = [_gather(self._main, indices, allocator.empty((count, width), _BYTE))]
         elif types.is_struct(kind):
-            children = [child.take(indices, memory) for child in self._children]
+            children = [child.take(indices, allocator) for child in self._children]
         elif types.is_fixed_size_list(kind):
-            children = [self._take_fixed_lists(indices, memory)]
+            children = [self._take_fixed_lists(indices, allocator)]
         elif is_text(kind) or is_list(kind):
-            buffers, children = self._take_runs(indices, memory)
+            buffers, children = self._take_runs(indices, allocator)
         else:
             return self._take_with_pyarrow(indices)
         validity = self._validity and _bits(self._validity, indices)
         buffers = [None if buffer is None else pa.py_buffer(buffer) for buffer in (validity, *buffers)]
         return pa.Array.from_buffers(kind, count, buffers, children=children)
 
-    def _take_fixed_lists(self, indices: Array, memory: Memory) -> Any:
+    def _take_fixed_lists(self, indices: Array, allocator: Allocator) -> Any:
         size = self._type.list_size
         if self._flat is None:
-            return self._children[0].take((indices[:, None] * size + np.arange(size)).ravel(), memory)
+            return self._children[0].take((indices[:, None] * size + np.arange(size)).ravel(), allocator)
         origins, width = self._flat
         places = self._parts.places(origins, size * width)
-        return self._elements(_gather(places, indices, memory.empty((len(indices), size * width), _BYTE)), width)
+        return self._elements(_gather(places, indices, allocator.empty((len(indices), size * width), _BYTE)), width)
 
-    def _take_runs(self, indices: Array, memory: Memory) -> tuple[list[Any], list[Any] | None]:
+    def _take_runs(self, indices: Array, allocator: Allocator) -> tuple[list[Any], list[Any] | None]:
         offset, width = offset_type(self._type), self._offsets.width
         runs = Runs(self._offsets, indices)
         if offset.itemsize == 4 and runs.total >= 2**31:
             raise Overflow
         offsets = runs.offsets.astype(offset, copy=False)
         if self._flat is None:
-            return [offsets], [self._children[0].take(runs.indices(), memory)]
-        values = runs.copy(runs.starts, (width,), _BYTE, memory)
+            return [offsets], [self._children[0].take(runs.indices(), allocator)]
+        values = runs.copy(runs.starts, (width,), _BYTE, allocator)
         return ([offsets, values], None) if is_text(self._type) else ([offsets], [self._elements(values, width)])
 
     def _elements(self, values: Array, width: int) -> Any:
@@ -263,10 +254,10 @@ def is_small(array: Any, count: int) -> bool:
     if count > _CACHED_ROWS:
         return False
     size = array.get_total_buffer_size()
-    return size * count <= _CACHED_BYTES * len(array) and (count <= FEW_ROWS or size <= _CACHED_BYTES)
+    return size * count <= _CACHED_BYTES * len(array) and (count <= SMALL_ROWS or size <= _CACHED_BYTES)
 
 
-def _gather(places: Places, indices: Array, out: Array) -> Array:
+def _gather(places: Addresses, indices: Array, out: Array) -> Array:
     if len(places.bases) == 1:
         layout.gather_bytes(int(places.bases[0]), int(places.strides[0]), indices, out)
     else:
@@ -274,7 +265,7 @@ def _gather(places: Places, indices: Array, out: Array) -> Array:
     return out
 
 
-def _bits(places: Places, indices: Array) -> Array:
+def _bits(places: Addresses, indices: Array) -> Array:
     out = np.empty(-(-len(indices) // 8), _BYTE)
     gather_bits(places.at(indices), out)
     return out

@@ -5,23 +5,25 @@ from typing import Any
 
 from croupier.order.span import Indices
 from croupier.rows.base import Rows, join, rows_of
-from croupier.rows.parts import Parts
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.rows.chunks import ChunkIndex
+from croupier.rows.writable import Writable, writable
+from croupier.runtime.memory import FRESH, Allocator, Array
 
 
 def chained(parts: list[Rows]) -> Rows:
     """The rows of `parts`, which all have one form."""
-    fast = parts[0] if len(parts) == 1 else parts[0].chain(parts)
+    first = parts[0]  # An adapter's own `chain` may know a way to read them all in one gather.
+    fast: Rows | None = first if len(parts) == 1 else first.chain(parts) if hasattr(first, "chain") else None
     return ChainedRows(parts) if fast is None else fast
 
 
-class ChainedRows(Rows):
+class ChainedRows(Writable):
     """Any containers: each gathers its own rows, which are then joined and put in order."""
 
     def __init__(self, parts: list[Rows]) -> None:
         self.data = self._rows = parts
-        self._parts = Parts([part.length for part in parts])
-        self.length, self.bulk = self._parts.length, all(part.bulk for part in parts)
+        self._parts = ChunkIndex([part.length for part in parts])
+        self.length, self.pure = self._parts.length, all(part.pure for part in parts)
         self.on_gpu = parts[0].on_gpu
         self.row_bytes, self.leaves = max(part.row_bytes for part in parts), parts[0].leaves
 
@@ -30,34 +32,31 @@ class ChainedRows(Rows):
         taken = [self._rows[part].take(local) for part, local in shares]
         return rows_of(join(taken or [self._rows[0].take(moved)])), moved
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         rows, moved = self._sorted(indices)
-        return rows.take(moved, memory)
+        return rows.take(moved, allocator)
 
-    def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def batch(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         rows, moved = self._sorted(indices)
-        return rows.batch(moved, memory)
+        return rows.batch(moved, allocator)
 
     def row(self, index: int) -> Any:
         part, local = self._parts.locate(index)
         return self._rows[part].row(local)
 
-    def form(self) -> str:
-        return self._rows[0].form()
+    def signature(self) -> str:
+        return self._rows[0].signature()
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
-        return self._rows[0].check_out(out, count, name)
+        return writable(self._rows[0], name).check_out(out, count, name)
 
     def fill(self, indices: Indices, out: Any) -> None:
         shares, moved = self._parts.partition(indices)
         if len(only := list(shares)) == 1:
-            self._rows[only[0][0]].fill(only[0][1], out)
+            writable(self._rows[only[0][0]]).fill(only[0][1], out)
         else:
             rows, moved = self._sorted(indices)
-            rows.fill(moved, out)
-
-    def footprint(self) -> list[Array]:
-        return [array for part in self._rows for array in part.footprint()]
+            writable(rows).fill(moved, out)
 
     def children(self) -> Iterable[Rows]:
         return self._rows

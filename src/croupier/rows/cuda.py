@@ -15,7 +15,7 @@ from croupier.kernels.cpu.order import TABLE_LIMIT
 from croupier.order.permutation import Permutation
 from croupier.order.span import IN_ORDER, Indices, Span, index_array
 from croupier.rows.tensors import BITS, TensorRows, is_plain
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Allocator, Array
 
 
 @functools.cache
@@ -73,7 +73,7 @@ def _as_matrix(tensor: torch.Tensor) -> torch.Tensor | None:
 class CudaTensorRows(TensorRows):
     """A plain tensor on a GPU. Its work is queued on the caller's current stream."""
 
-    bulk = on_gpu = True
+    pure = on_gpu = True
 
     def __init__(self, data: torch.Tensor) -> None:
         super().__init__(data)
@@ -81,7 +81,7 @@ class CudaTensorRows(TensorRows):
         self._axes = sorted(range(1, data.ndim), key=lambda axis: -strides[axis])  # As for channels-last images.
         self._matrix = _as_matrix(data.permute(0, *self._axes)) if has_triton() else None
 
-    def take(self, indices: Indices | torch.Tensor, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices | torch.Tensor, allocator: Allocator = FRESH) -> Any:
         self.check()
         data, axes = self.data, self._axes
         if self._matrix is None:

@@ -8,13 +8,14 @@ import numpy as np
 
 from croupier.order.span import Indices, index_array
 from croupier.rows.base import Rows, no_column, resized, rows_of
+from croupier.rows.shortcuts import as_numeric
 from croupier.runtime.lazy import cached_property
-from croupier.runtime.memory import FRESH, Memory
+from croupier.runtime.memory import FRESH, Allocator
 from croupier.runtime.optional import is_instance
 
 
 class FrameRows(Rows):
-    bulk = True
+    pure = True
 
     def __init__(self, data: Any) -> None:
         self.data, self.length = data, len(data)
@@ -28,7 +29,7 @@ class FrameRows(Rows):
         if len(self.data) != self.length:
             raise resized(f"{self.length} rows", len(self.data))
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         self.check()
         rows = index_array(indices)
         return self.data.take(rows) if self._pandas else self.data[rows]
@@ -47,7 +48,7 @@ class FrameRows(Rows):
     def part(self, start: int, stop: int) -> Any:
         return self._by_position[start:stop]
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         return sys.modules["pandas" if self._pandas else "polars"].concat(parts)
 
     def column(self, key: Any) -> Rows:
@@ -72,17 +73,17 @@ class FrameRows(Rows):
         return rows_of(pa.array(series) if self._pandas else series.to_arrow())
 
     def numeric(self, name: str) -> Any:
-        columns = {key: self._as_plain(series).numeric(key or name) for key, series in self._columns.items()}
+        columns = {key: as_numeric(self._as_plain(series).data, key or name) for key, series in self._columns.items()}
         return next(iter(columns.values())) if self._is_series else columns
 
-    def size(self) -> int:
+    def nbytes(self) -> int:
         plain = (self._as_plain(series) for series in self._columns.values())
         return sum(
-            rows_of(rows.data.tolist()).size() if getattr(rows.data, "dtype", None) == "O" else rows.size()
+            rows_of(rows.data.tolist()).nbytes() if getattr(rows.data, "dtype", None) == "O" else rows.nbytes()
             for rows in plain
         )
 
-    def form(self) -> str:
+    def signature(self) -> str:
         def kind(dtype: Any) -> str:  # pandas would join categoricals that differ as plain objects.
             return f"{dtype} of {list(dtype.categories)}" if str(dtype) == "category" else str(dtype)
 

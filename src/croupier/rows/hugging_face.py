@@ -6,16 +6,16 @@ import numpy as np
 
 from croupier.order.span import Indices, index_array
 from croupier.rows.arrays import ArrayRows
-from croupier.rows.arrow import UnchunkedRows
+from croupier.rows.arrow import ArrowRows
 from croupier.rows.base import Rows, rows_of
 from croupier.rows.items import ItemRows
 from croupier.rows.nested import NestedRows
 from croupier.rows.numeric import as_dense, has_nulls, numbers_in
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Allocator, Array
 
 
 class DatasetRows(Rows):
-    bulk = True
+    pure = True
 
     def __init__(self, data: Any) -> None:
         self.data, self.length = data, len(data)
@@ -26,7 +26,7 @@ class DatasetRows(Rows):
         self.row_bytes, self.leaves = self._columns.row_bytes, self._columns.leaves
 
     def _column(self, name: str) -> Rows:
-        rows = UnchunkedRows(self.data.data.column(name))
+        rows = ArrowRows(self.data.data.column(name), unchunk=True)
         numbers = numbers_in(rows.data.type)
         if numbers is None or numbers.shape is None:
             return rows
@@ -37,33 +37,31 @@ class DatasetRows(Rows):
     def _in_table(self, indices: Indices) -> Indices:
         return indices if self._chosen is None else ArrayRows(self._chosen).take(indices)
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        return self._columns.take(index_array(self._in_table(indices)), memory)
-
-    row = Rows.taken_row
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        return self._columns.take(index_array(self._in_table(indices)), allocator)
 
     def column(self, key: Any) -> Rows:
         column = self._columns.column(key)
         return column if self._chosen is None else rows_of(column.take(self._chosen))
 
-    def form(self) -> str:
-        return self._columns.form()
+    def signature(self) -> str:
+        return self._columns.signature()
 
 
 class _DenseColumn(Rows):
-    bulk = True
+    pure = True
 
-    def __init__(self, rows: UnchunkedRows, shape: tuple[int, ...], name: str) -> None:
+    def __init__(self, rows: ArrowRows, shape: tuple[int, ...], name: str) -> None:
         self.data, self._rows, self._shape, self._name = rows.data, rows, shape, name
         self.length, self.row_bytes = rows.length, rows.row_bytes
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        chunks = self._rows.take_chunks(index_array(indices), memory)
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        chunks = self._rows.take_chunks(index_array(indices), allocator)
         parts: list[Array] = [as_dense(chunk, self._shape, None, self._name) for chunk in chunks]
         return parts[0] if len(parts) == 1 and parts[0].flags.writeable else np.concatenate(parts)
 
-    def form(self) -> str:
-        return rows_of(self.take(np.empty(0, np.int64))).form()
+    def signature(self) -> str:
+        return rows_of(self.take(np.empty(0, np.int64))).signature()
 
 
 def _is_decoded(feature: Any) -> bool:
@@ -74,6 +72,7 @@ def _is_decoded(feature: Any) -> bool:
 
 
 def dataset_rows(data: Any) -> Rows:
-    """A dataset that decodes or transforms its rows is asked for them, as items."""
+    """A dataset that decodes or transforms its rows is asked for items, as is one whose `_indices` are not found."""
     shown = [feature for name, feature in data.features.items() if name in data.format["columns"]]
-    return ItemRows(data) if data.format["type"] == "custom" or _is_decoded(shown) else DatasetRows(data)
+    by_item = data.format["type"] == "custom" or _is_decoded(shown) or not hasattr(data, "_indices")
+    return ItemRows(data) if by_item else DatasetRows(data)

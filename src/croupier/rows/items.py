@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from croupier.order.span import Indices, index_array
-from croupier.rows.base import Rows, mismatch, rows_of
+from croupier.rows.base import Rows, rows_of
 from croupier.rows.collate import collate
 from croupier.rows.structure import open_node
+from croupier.rows.writable import Writable, mismatch, unwritable
 from croupier.runtime.lazy import cached_property
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Allocator, Array
 
 
-class ItemRows(Rows):
+class ItemRows(Writable):
     """Anything with `__len__` and `__getitem__`. It gives lists of items."""
 
     def __init__(self, data: Any) -> None:
@@ -23,7 +24,7 @@ class ItemRows(Rows):
         self.length = len(data)
         self._get_many = getattr(data, "__getitems__", None)
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         wanted = index_array(indices).tolist()
         if self._get_many is None:
             return list(itemgetter(*wanted)(self.data)) if len(wanted) > 1 else [self.data[i] for i in wanted]
@@ -35,11 +36,12 @@ class ItemRows(Rows):
             )
         return list(items)
 
-    items = take
+    def row(self, index: int) -> Any:
+        return self.data[index]
 
-    def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def batch(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         if self._is_tensor_dataset():
-            return self._tensors.take(indices, memory)  # The same as stacking its items.
+            return self._tensors.take(indices, allocator)  # The same as stacking its items.
         return collate(self.take(indices))
 
     @cached_property
@@ -55,16 +57,16 @@ class ItemRows(Rows):
     def each(self) -> Iterable[Any]:
         return self.data if type(self.data) is list else super().each()
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         return [item for part in parts for item in part]
 
     def column(self, key: Any) -> Rows:
         return ItemRows([item[key] if hasattr(item, "__getitem__") else getattr(item, key) for item in self.each()])
 
-    def size(self) -> int:
+    def nbytes(self) -> int:
         return sum(map(_item_size, self.each()))
 
-    def form(self) -> str:
+    def signature(self) -> str:
         return "list"
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
@@ -86,23 +88,23 @@ def _item_size(item: Any) -> int:
     return 64 + (len(item) if isinstance(item, str | bytes) else int(getattr(item, "nbytes", 0)))
 
 
-class CustomRows(Rows):
+class CustomRows(Writable):
     """An object with `__len__` and `take_rows(indices, out=None)`."""
 
     def __init__(self, data: Any) -> None:
         self.data = data
         self.length = len(data)
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         return self.data.take_rows(index_array(indices).copy())  # The object may sort them, or keep them.
 
-    row = Rows.taken_row
-
-    def form(self) -> str:
-        return rows_of(self.take(np.arange(min(1, self.length), dtype=np.int64))).form()
+    def signature(self) -> str:
+        return rows_of(self.take(np.arange(min(1, self.length), dtype=np.int64))).signature()
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
-        return super().check_out(out, count, name) if out is self.data else []
+        if out is self.data:
+            raise unwritable(self, name)
+        return []
 
     def fill(self, indices: Indices, out: Any) -> None:
         self.data.take_rows(index_array(indices).copy(), out=out)

@@ -1,18 +1,20 @@
 """Which adapter serves which container. An adapter's module, and its library, load only when one is met."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
-from croupier.rows.base import Adapter, Rows, rows_of
 from croupier.runtime.optional import is_instance
 
+Adapter = Callable[[Any], Any]
+
+_known: dict[type, Adapter] = {}
 # (library, its classes, our module, adapter). The first match wins.
 _KINDS = (
     ("numpy.ma", ("MaskedArray",), "masked", "MaskedRows"),
     ("numpy", ("ndarray",), "arrays", "array_rows"),
-    ("torch", ("Tensor",), "tensors", "tensor_rows"),
+    ("torch", ("Tensor",), "tensor_kinds", "tensor_rows"),
     ("pyarrow", ("Array", "ChunkedArray"), "arrow", "ArrowRows"),
     ("pyarrow", ("Table", "RecordBatch"), "tables", "TableRows"),
     ("croupier.rows.ragged", ("Ragged",), "ragged", "RaggedRows"),
@@ -47,8 +49,19 @@ _MISTAKES = (
 
 
 def adapter_for(data: Any) -> Adapter:
-    if isinstance(data, Rows):
-        return lambda rows: rows
+    """Return what makes a `Rows` of this kind of container."""
+    if (adapter := _known.get(type(data))) is None:
+        adapter = _choose(data)
+        if len(_known) < 256:  # Programs that make classes without end must not leak them here.
+            _known[type(data)] = adapter
+    return adapter
+
+
+def is_library_container(data: Any) -> bool:
+    return any(is_instance(data, library, *classes) for library, classes, _, _ in _KINDS)
+
+
+def _choose(data: Any) -> Adapter:
     for library, classes, module, name in _KINDS:
         if is_instance(data, library, *classes):
             return _load(module, name)
@@ -67,12 +80,6 @@ def adapter_for(data: Any) -> Adapter:
         "with __len__ and __getitem__, or a tuple, dict or dataclass of these. Only a Loader takes what scan_parquet "
         "and from_chunks return."
     )
-
-
-def as_numeric(data: Any, name: str) -> Any:
-    """A known container with its numbers in NumPy arrays, so that they can become tensors. Others stay as they are."""
-    known = any(is_instance(data, library, *classes) for library, classes, _, _ in _KINDS)
-    return rows_of(data).numeric(name) if known else data
 
 
 def _is_columns(data: Any) -> bool:

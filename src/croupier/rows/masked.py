@@ -6,12 +6,13 @@ import numpy as np
 
 from croupier.order.span import Indices
 from croupier.rows.arrays import ArrayRows
-from croupier.rows.base import Rows, mismatch, resized
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.rows.base import resized
+from croupier.rows.writable import Writable, mismatch
+from croupier.runtime.memory import FRESH, Allocator, Array
 
 
-class MaskedRows(Rows):
-    bulk = True
+class MaskedRows(Writable):
+    pure = True
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -27,20 +28,24 @@ class MaskedRows(Rows):
         mask = self.data.mask
         return mask if mask is np.ma.nomask else ArrayRows(mask).take(indices)
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        values, mask = self._values.take(indices, memory), self._mask_of(indices)
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        values, mask = self._values.take(indices, allocator), self._mask_of(indices)
         return np.ma.MaskedArray(values, mask, fill_value=self.data.fill_value, hard_mask=self.data.hardmask)
+
+    def row(self, index: int) -> Any:
+        self.check()
+        return self.data[index]
 
     def part(self, start: int, stop: int) -> Any:
         return self.data[start:stop]
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         joined = np.ma.concatenate(parts)
         joined.fill_value = self.data.fill_value
         return joined
 
-    def form(self) -> str:
-        return f"masked {self._values.form()}"
+    def signature(self) -> str:
+        return f"masked {self._values.signature()}"
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
         if not isinstance(out, np.ma.MaskedArray):

@@ -9,7 +9,7 @@ import numpy as np
 from croupier.order.span import Indices
 from croupier.rows.base import Rows, join, rows_of
 from croupier.rows.runs import Runs
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Allocator, Array
 from croupier.runtime.optional import is_tensor
 
 
@@ -40,8 +40,8 @@ class RaggedRows(Rows):
         if offsets[0] < 0 or offsets[-1] > self._values.length or (offsets[1:] < offsets[:-1]).any():
             raise ValueError(f"Ragged offsets must rise, and stay within the {self._values.length} values.")
         self._offsets = offsets.astype(np.int64)  # A copy cannot move, or change after these checks.
-        self.length, self.bulk, self.on_gpu = len(offsets) - 1, self._values.bulk, self._values.on_gpu
-        self.row_bytes = 8 + self._values.size() // (self.length or 1)
+        self.length, self.pure, self.on_gpu = len(offsets) - 1, self._values.pure, self._values.on_gpu
+        self.row_bytes = 8 + self._values.nbytes() // (self.length or 1)
 
     def check(self) -> None:
         self._values.check()
@@ -49,17 +49,14 @@ class RaggedRows(Rows):
     def hold(self) -> bool:
         return self._values.hold()
 
-    def footprint(self) -> list[Array]:
-        return self._values.footprint()
-
     def _with(self, values: Any, offsets: Array) -> Ragged:
         if is_tensor(self.data.offsets):
             return Ragged(values, sys.modules["torch"].from_numpy(offsets).to(self.data.offsets.device))
         return Ragged(values, offsets)
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         runs = Runs.of(self._offsets, indices)
-        return self._with(self._values.take(runs.indices(), memory), runs.offsets)
+        return self._with(self._values.take(runs.indices(), allocator), runs.offsets)
 
     def row(self, index: int) -> Any:
         return self._values.part(*self._offsets[index : index + 2].tolist())
@@ -68,10 +65,10 @@ class RaggedRows(Rows):
         offsets = self._offsets[start : stop + 1]
         return self._with(self._values.part(int(offsets[0]), int(offsets[-1])), offsets - offsets[0])
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         rows = [RaggedRows(part) for part in parts]
         offsets = np.cumsum(np.concatenate([[0], *(np.diff(part._offsets) for part in rows)]), dtype=np.int64)
-        return self._with(join([part.part(0, part.length).values for part in rows], memory), offsets)
+        return self._with(join([part.part(0, part.length).values for part in rows], allocator), offsets)
 
-    def form(self) -> str:
-        return f"Ragged of {self._values.form()}"
+    def signature(self) -> str:
+        return f"Ragged of {self._values.signature()}"

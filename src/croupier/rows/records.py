@@ -12,7 +12,7 @@ from croupier.kernels.cpu import records as kernels
 from croupier.kernels.cpu.intrinsics import LINE
 from croupier.rows.arrow_types import capsule_pointer
 from croupier.rows.layout import INDEX_BLOCK, Sliced, gather_bytes, row_cost
-from croupier.runtime.memory import FRESH, Array, Memory, address
+from croupier.runtime.memory import FRESH, Allocator, Array, address
 from croupier.runtime.threads import parallel_ranges
 
 Field = tuple[tuple[int, ...], np.dtype[Any]]
@@ -45,11 +45,13 @@ class Record:
         table.T[:, :3] = sorted(pieces, key=itemgetter(1))
         kernels.pack_records(table, count, target, self.size)
 
-    def gather(self, base: int, stride: int, indices: Sliced, count: int, memory: Memory = FRESH) -> dict[str, Array]:
+    def gather(
+        self, base: int, stride: int, indices: Sliced, count: int, allocator: Allocator = FRESH
+    ) -> dict[str, Array]:
         """The columns of the records at `base + index * stride`, each in memory of its own."""
-        out = {name: memory.empty((count, *shape), dtype) for name, (shape, dtype) in self.fields.items()}
+        out = {name: allocator.empty((count, *shape), dtype) for name, (shape, dtype) in self.fields.items()}
         if len(out) == 1:
-            gather_bytes(base, stride, indices, next(iter(out.values())), fresh=memory is FRESH)
+            gather_bytes(base, stride, indices, next(iter(out.values())), fresh=allocator is FRESH)
         elif size := self.size:
             table = self._table.copy()
             table[0] = [address(column) for column in out.values()]
@@ -62,14 +64,14 @@ class Record:
         return out
 
 
-def room_for(records: Sequence[Record], count: int, size: int, memory: Memory) -> tuple[list[Array], Array]:
+def room_for(records: Sequence[Record], count: int, size: int, allocator: Allocator) -> tuple[list[Array], Array]:
     """A matrix of bytes for `count` of each record, and what they leave of `size` bytes.
 
     They share one buffer, so that it can have huge pages.
     """
     sizes = [count * record.size for record in records]
     starts = list(itertools.accumulate((own + -own % LINE for own in sizes), initial=0))
-    room = memory.empty((max(size, starts[-1]),), np.dtype(np.uint8))
+    room = allocator.empty((max(size, starts[-1]),), np.dtype(np.uint8))
     stores = [room[at : at + own].reshape(count, r.size) for r, at, own in zip(records, starts, sizes, strict=False)]
     return stores, room[starts[-1] :]
 

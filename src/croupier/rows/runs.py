@@ -6,12 +6,12 @@ import numpy as np
 
 from croupier.kernels.cpu import columns as kernels
 from croupier.order.span import Indices
+from croupier.rows.chunks import Addresses, ChunkIndex
 from croupier.rows.layout import INDEX_BLOCK, row_cost
-from croupier.rows.parts import Parts, Places
-from croupier.runtime.memory import FRESH, Array, Memory, address
+from croupier.runtime.memory import FRESH, Allocator, Array, address
 from croupier.runtime.threads import parallel_ranges
 
-_ONE_PART = Parts([2**62]).search
+_ONE_PART = ChunkIndex([2**62]).search
 
 
 class Offsets(NamedTuple):
@@ -24,7 +24,7 @@ class Offsets(NamedTuple):
     width: int
 
     @classmethod
-    def in_parts(cls, offsets: Places, size: int, origins: Array, width: int) -> "Offsets":
+    def in_parts(cls, offsets: Addresses, size: int, origins: Array, width: int) -> "Offsets":
         """`origins` has the place of each part's element 0, in units of which an element has `width`."""
         return cls(offsets.parts.search, np.column_stack([offsets.bases, offsets.strides, origins]), size, width)
 
@@ -55,16 +55,16 @@ class Runs:
     def indices(self) -> Array:
         """The index of each element of each run."""
         out = np.empty(self.total, np.int64)
-        kernels.spell_runs(self.starts, self.offsets, out)
+        kernels.expand_runs(self.starts, self.offsets, out)
         return out
 
-    def take(self, values: Array, memory: Memory = FRESH) -> Array:
+    def take(self, values: Array, allocator: Allocator = FRESH) -> Array:
         """The runs of a C-contiguous array, end to end."""
-        return self.copy(self.starts * values.strides[0] + address(values), values.shape[1:], values.dtype, memory)
+        return self.copy(self.starts * values.strides[0] + address(values), values.shape[1:], values.dtype, allocator)
 
-    def copy(self, places: Array, shape: tuple[int, ...], dtype: np.dtype[Any], memory: Memory) -> Array:
+    def copy(self, places: Array, shape: tuple[int, ...], dtype: np.dtype[Any], allocator: Allocator) -> Array:
         """The runs that begin at the addresses `places`, end to end."""
-        out = memory.empty((self.total, *shape), dtype)
+        out = allocator.empty((self.total, *shape), dtype)
         if out.nbytes:
             width, target, offsets = out.nbytes // self.total, address(out), self.offsets
             cost = 8 + row_cost(out.nbytes / len(places))

@@ -2,24 +2,25 @@
 
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from croupier.order.span import IN_ORDER, Span
-from croupier.rows.arrays import ArrayRows
+from croupier.rows.arrays import cut_array
 from croupier.rows.base import Rows, rows_of
-from croupier.rows.nested import NestedRows
 from croupier.rows.ragged import Ragged
-from croupier.runtime.memory import owner_of
+from croupier.rows.structure import open_node
+from croupier.runtime.memory import MOST_KEPT_BYTES, owner_of
+from croupier.runtime.optional import is_instance, is_tensor
 
-_MOST_KEPT_BYTES = 8 << 20
 _LEAST_COUNTED_BYTES = 1 << 14  # This bounds how many slabs are watched.
 
 
 class Cutter:
-    """Cuts slabs into batches that share their memory, until earlier slabs are seen to stay alive. Then it copies.
+    """This cuts slabs into batches that share their memory, until earlier slabs are seen to stay alive. Then it copies.
 
     A batch keeps its whole slab alive, and nothing can be moved from under it. No value depends on the choice.
     """
@@ -31,36 +32,39 @@ class Cutter:
     def __reduce__(self) -> tuple[Any, ...]:
         return Cutter, ()
 
-    def cut(self, slab: Rows, size: int, in_use: int = 1, held: int = 0) -> Iterable[Any]:
-        """Return batches of `size` rows. `in_use` earlier slabs may be alive only because they are still being dealt.
+    def cut(self, slab: Any, size: int, in_use: int, overdrawn: bool = False) -> Iterable[Any]:
+        """Return batches of `size` rows. Slabs of `in_use` bytes may be alive only because they are still being dealt.
 
-        `held` is a count of bytes that are known to stay alive, for memory that cannot be watched here.
+        `overdrawn` says that too much is known to stay alive, in memory that cannot be watched here.
         """
-        copying = max(held, self._kept_bytes(in_use * slab.length * slab.row_bytes)) > _MOST_KEPT_BYTES
-        return _copies(slab, size) if copying else self._shared(slab, size)
+        if overdrawn or self._is_overdrawn(in_use):
+            return _by_leaf(slab, partial(_copies, size))
+        owners: dict[int, list[Any]] = {}
+        batches = _by_leaf(slab, partial(self._shared, size, owners))
+        for owner, nbytes in owners.values():
+            self._watch(nbytes, [weakref.ref(owner)])
+        return batches
 
-    def each(self, slab: Rows) -> Iterable[Any]:
-        """Return single rows, which share memory as batches do if they are arrays or tensors."""
-        if self._kept_bytes(slab.length * slab.row_bytes) > _MOST_KEPT_BYTES:
-            return (row for batch in _copies(slab, 1) for row in rows_of(batch).each())
-        self._watch(slab.length * slab.row_bytes, [weakref.ref(owner_of(array)) for array in slab.footprint()])
-        return slab.each()
+    def each(self, slab: Any, in_use: int) -> Iterable[Any]:
+        """Return single rows, which share memory as batches do."""
+        rows, copying = rows_of(slab), self._is_overdrawn(in_use)
+        batches = self.cut(slab, 1 if copying else rows.length, in_use, copying)
+        return (row for batch in batches for row in rows_of(batch).each())
 
-    def _shared(self, slab: Rows, size: int) -> Iterable[Any]:
-        if isinstance(slab, NestedRows):
-            return slab.zipped(lambda field: self._shared(field, size))
-        if not slab.on_gpu and (arrays := slab.footprint()):
-            self._watch(slab.length * slab.row_bytes, [weakref.ref(owner_of(array)) for array in arrays])
-            return slab.cut(size)
-        return self._each_watched(slab, size)
+    def _shared(self, size: int, owners: dict[int, list[Any]], leaf: Any) -> Iterable[Any]:
+        if (found := _owner(leaf)) is not None:
+            owners[id(found[0])] = found
+        if type(leaf) is np.ndarray:
+            return cut_array(leaf, size)
+        return rows_of(leaf).cut(size) if found else self._each_watched(rows_of(leaf), size)
 
     def _each_watched(self, slab: Rows, size: int) -> Iterator[Any]:
-        """Where a slab's memory is out of sight, as in a frame or on a GPU, its batches stand for it."""
+        """Where a slab's memory is out of sight, as in a frame, its batches stand for it."""
         references: list[weakref.ref[Any]] = [weakref.ref(slab)]
         self._watch(slab.length * slab.row_bytes, references)
         for batch in slab.cut(size):
-            if type(whole := batch.values if type(batch) is Ragged else batch) is not list:
-                references.append(weakref.ref(whole))
+            if type(batch).__weakrefoffset__:
+                references.append(weakref.ref(batch))
             yield batch
 
     def _watch(self, size: int, references: list[weakref.ref[Any]]) -> None:
@@ -68,17 +72,37 @@ class Cutter:
             self._watched.append((max(size, _LEAST_COUNTED_BYTES), references))
             self._bytes += self._watched[-1][0]
 
-    def _kept_bytes(self, in_use: int) -> int:
+    def _is_overdrawn(self, in_use: int) -> bool:
         with self._lock:
-            if self._bytes - in_use > _MOST_KEPT_BYTES:
+            if self._bytes - in_use > MOST_KEPT_BYTES:
                 self._watched = [entry for entry in self._watched if any(ref() is not None for ref in entry[1])]
                 self._bytes = sum(size for size, _ in self._watched)
-            return self._bytes - in_use
+            return self._bytes - in_use > MOST_KEPT_BYTES
 
 
-def _copies(slab: Rows, size: int) -> Iterable[Any]:
-    if isinstance(slab, NestedRows):
-        return slab.zipped(lambda field: _copies(field, size))
-    if type(slab) is ArrayRows:
-        return map(np.copy, slab.cut(size))
-    return (slab.take(Span(IN_ORDER, at, min(size, slab.length - at))) for at in range(0, slab.length, size))
+def _by_leaf(slab: Any, cut: Callable[[Any], Iterable[Any]]) -> Iterable[Any]:
+    if type(slab) is np.ndarray or type(slab) is Ragged or (node := open_node(slab)) is None:
+        return cut(slab)
+    fields = zip(*[_by_leaf(value, cut) for value in node.values], strict=True)
+    return fields if type(slab) is tuple else map(node.build, fields)
+
+
+def _owner(leaf: Any) -> list[Any] | None:
+    """Return what every part of a leaf keeps alive, and its bytes, if that can be found."""
+    values = (
+        leaf.values
+        if type(leaf) is Ragged
+        else leaf.data
+        if is_instance(leaf, "scipy.sparse", "sparray", "spmatrix")
+        else leaf
+    )
+    if isinstance(values, np.ndarray):
+        return [owner := owner_of(values), owner.nbytes]
+    return [storage := values.untyped_storage(), storage.nbytes()] if is_tensor(values) else None
+
+
+def _copies(size: int, leaf: Any) -> Iterable[Any]:
+    if type(leaf) is np.ndarray:
+        return map(np.copy, cut_array(leaf, size))
+    rows = rows_of(leaf)
+    return (rows.take(Span(IN_ORDER, at, min(size, rows.length - at))) for at in range(0, rows.length, size))

@@ -10,11 +10,11 @@ from scipy import sparse
 from croupier.order.span import Indices
 from croupier.rows.base import Rows, resized
 from croupier.rows.runs import Runs
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Allocator
 
 
 class CsrRows(Rows):
-    bulk = True
+    pure = True
 
     def __init__(self, data: Any) -> None:
         if data.format != "csr" or data.ndim != 2:
@@ -31,14 +31,11 @@ class CsrRows(Rows):
         if data.shape != self._shape or not whole:
             raise resized(f"the shape {self._shape}", data.shape if whole else "other rows")
 
-    def footprint(self) -> list[Array]:
-        return [self.data.data, self.data.indices]
-
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         data = copy.copy(self.data)  # SciPy replaces a matrix's arrays one by one, maybe on another thread.
         self._check(data)
         runs = Runs.of(data.indptr, indices)
-        values, columns = (runs.take(np.ascontiguousarray(part), memory) for part in (data.data, data.indices))
+        values, columns = (runs.take(np.ascontiguousarray(part), allocator) for part in (data.data, data.indices))
         offsets = runs.offsets.astype(columns.dtype) if runs.total < 2**31 else runs.offsets
         return type(data)((values, columns, offsets), (len(indices), data.shape[1]))
 
@@ -63,11 +60,11 @@ class CsrRows(Rows):
 
         return batches()
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         return sparse.vstack(parts, format="csr")
 
-    def size(self) -> int:
+    def nbytes(self) -> int:
         return 8 * self.length + (4 + self.data.dtype.itemsize) * int(self.data.nnz)
 
-    def form(self) -> str:
+    def signature(self) -> str:
         return f"{self.data.dtype} {type(self.data).__name__} with {self.data.shape[1]} columns"

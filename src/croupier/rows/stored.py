@@ -7,15 +7,15 @@ import numpy as np
 
 from croupier.order.span import Indices, index_array
 from croupier.rows.arrays import ArrayRows
-from croupier.rows.base import Rows
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.rows.writable import Writable
+from croupier.runtime.memory import FRESH, Allocator, Array
 
 _SKIPPED_BYTES = 1 << 13  # Reading this much that is not wanted costs less than selecting one more row.
 _READ_BYTES = 1 << 24
 
 
-class StoredRows(Rows):
-    bulk = True
+class StoredRows(Writable):
+    pure = True
 
     def __init__(self, data: Any) -> None:
         if not data.shape:
@@ -24,8 +24,8 @@ class StoredRows(Rows):
         self._model = ArrayRows(np.empty((0, *data.shape[1:]), data.dtype))
         self.row_bytes = max(1, math.prod(data.shape[1:]) * self._model.data.itemsize)
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        out = self._model.empty(len(indices), memory)
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        out = self._model.empty(len(indices), allocator)
         self.fill(indices, out)
         return out
 
@@ -44,8 +44,8 @@ class StoredRows(Rows):
             done = upto
         ArrayRows(found).fill(places, out)
 
-    def form(self) -> str:
-        return self._model.form()
+    def signature(self) -> str:
+        return self._model.signature()
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
         return self._model.check_out(out, count, name)

@@ -7,15 +7,15 @@ from typing import Any
 import pyarrow as pa
 
 from croupier.order.span import Indices, index_array
-from croupier.rows.arrow import FEW_ROWS, ArrowRows, Overflow, checked_take, is_small
+from croupier.rows.arrow import SMALL_ROWS, ArrowRows, Overflow, checked_take, is_small
 from croupier.rows.base import Rows, no_column
 from croupier.rows.layout import each_column
 from croupier.runtime.lazy import cached_property
-from croupier.runtime.memory import FRESH, Memory
+from croupier.runtime.memory import FRESH, Allocator
 
 
 class TableRows(Rows):
-    bulk = True
+    pure = True
 
     def __init__(self, data: Any) -> None:
         self.data, self.length, self.leaves = data, data.num_rows, data.num_columns
@@ -28,15 +28,15 @@ class TableRows(Rows):
     def row_bytes(self) -> int:  # type: ignore[override]
         return sum(column.row_bytes for column in self._columns)
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         data, indices = self.data, index_array(indices)
         if not self.leaves:
             return type(data).from_arrays([pa.nulls(len(indices))], [""], metadata=data.schema.metadata).select([])
         # PyArrow joins a column's chunks before it takes from them.
-        if (self.length <= FEW_ROWS or self.length <= len(indices)) and is_small(data, len(indices)):
+        if (self.length <= SMALL_ROWS or self.length <= len(indices)) and is_small(data, len(indices)):
             with contextlib.suppress(pa.ArrowNotImplementedError, Overflow):
                 return checked_take(data, indices)
-        columns = each_column(lambda column: column.take(indices, memory), self._columns, len(indices))
+        columns = each_column(lambda column: column.take(indices, allocator), self._columns, len(indices))
         return type(data).from_arrays(columns, schema=data.schema)
 
     def row(self, index: int) -> Any:
@@ -48,7 +48,7 @@ class TableRows(Rows):
     def part(self, start: int, stop: int) -> Any:
         return self.data.slice(start, stop - start)
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         if isinstance(self.data, pa.Table):
             return pa.concat_tables(parts)
         return pa.concat_batches(parts)
@@ -70,9 +70,9 @@ class TableRows(Rows):
             )
         return {name: column.numeric(name) for name, column in zip(names, self._columns, strict=True)}
 
-    def size(self) -> int:
-        return sum(column.size() for column in self._columns)
+    def nbytes(self) -> int:
+        return sum(column.nbytes() for column in self._columns)
 
-    def form(self) -> str:
+    def signature(self) -> str:
         fields = (f"{field.name!r}: {field.type}{'' if field.nullable else ' not null'}" for field in self.data.schema)
         return f"Arrow {type(self.data).__name__} with columns {', '.join(fields)}"

@@ -9,11 +9,13 @@ import torch
 
 from croupier.order.span import Indices, index_array
 from croupier.rows.arrays import ArrayRows
-from croupier.rows.base import Rows, mismatch, resized, same_memory
+from croupier.rows.base import Rows, resized, rows_of
 from croupier.rows.chain import chained
 from croupier.rows.runs import Runs
+from croupier.rows.shortcuts import sliding
 from croupier.rows.torch_storage import memory_holder
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.rows.writable import Writable, mismatch, same_memory
+from croupier.runtime.memory import FRESH, Allocator, Array
 
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 """An integer type of each size, to carry the types that NumPy or Triton lack."""
@@ -62,7 +64,7 @@ def _outline(tensor: torch.Tensor) -> Array:
     return np.asarray(SimpleNamespace(__array_interface__={**facts, "typestr": f"|V{size}", "version": 3}))
 
 
-class TensorRows(Rows):
+class TensorRows(Writable):
     """Any tensor. Gradients flow as through `index_select`."""
 
     def __init__(self, data: torch.Tensor) -> None:
@@ -71,25 +73,28 @@ class TensorRows(Rows):
         self.row_bytes = data.element_size() * data.numel() // (self.length or 1)
 
     def check(self) -> None:
+        super().check()
         if self.data.shape != self._shape:
             raise resized(f"the shape {tuple(self._shape)}", tuple(self.data.shape))
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         self.check()
         return self.data.index_select(0, torch.tensor(index_array(indices), device=self.data.device))
+
+    def row(self, index: int) -> Any:
+        self.check()
+        return self.data[index]
 
     def part(self, start: int, stop: int) -> Any:
         return self.data[start:stop] if self.data.layout is torch.strided else super().part(start, stop)
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         return torch.cat(parts)
 
     def sliding(self, size: int, stride: int) -> Rows | None:
-        return (
-            tensor_rows(self.data.unfold(0, size, stride).movedim(-1, 1)) if self.data.layout is torch.strided else None
-        )
+        return rows_of(self.data.unfold(0, size, stride).movedim(-1, 1)) if self.data.layout is torch.strided else None
 
-    def form(self) -> str:
+    def signature(self) -> str:
         data = self.data
         return f"{data.dtype} {data.layout} tensor on {data.device} with rows of shape {tuple(data.shape[1:])}"
 
@@ -124,124 +129,127 @@ class TensorRows(Rows):
         return out is self.data or same_memory(_outline(self.data), _outline(out))
 
 
-class HostTensorRows(TensorRows):
-    """A plain tensor on the CPU, which is gathered as an array. That is made anew if the tensor gets other memory."""
+class _ArrayTensorRows(TensorRows):
+    """This adapts CPU tensors that are gathered as arrays."""
 
-    bulk = True
+    pure = True
 
-    def __init__(self, data: torch.Tensor) -> None:
-        super().__init__(data)
-        self._dtype, self._holding = data.dtype, False
-        self._seen: tuple[Any, Any, Any] = None, None, None  # Where the values were, their rows, and their holder.
+    def arrays(self) -> Writable:
+        """Return the rows as arrays, on the memory that the tensors have now."""
+        raise NotImplementedError
 
-    @property
-    def _rows(self) -> Rows:
-        return self._current()[1]
+    def from_array(self, array: Array) -> Any:
+        return as_tensor(array, self.data.dtype)
 
-    def _current(self) -> tuple[Any, Any, Any]:
-        self.check()
-        data, seen = self.data, self._seen
-        if seen[0] != (place := (data.data_ptr(), data.stride(), data.dtype)):
-            if data.dtype is not self._dtype or not data.is_cpu:
-                raise resized(f"{self._dtype} values on the CPU", f"{data.dtype} values on {data.device}")
-            holder = memory_holder(data) if self._holding else None
-            rows = ArrayRows(as_array(data.detach()))
-            vars(rows)["holder"] = holder  # Whoever has the rows, such as a gather in progress, holds their memory.
-            self._seen = seen = place, rows, holder
-        return seen
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        return self.from_array(self.arrays().take(indices, allocator))
 
-    def hold(self) -> bool:
-        self._holding, self._seen = True, (None, None, None)
-        return self._current()[2] is not None
-
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        return as_tensor(self._rows.take(indices, memory), self._dtype)
-
-    def each(self) -> Iterable[Any]:
-        return as_tensors((self._rows.part(at, at + 1)[0, ...] for at in range(self.length)), self._dtype)
+    def row(self, index: int) -> Any:
+        return self.part(index, index + 1)[0]
 
     def part(self, start: int, stop: int) -> Any:
-        return as_tensor(self._rows.part(start, stop), self._dtype)
+        return self.from_array(self.arrays().part(start, stop))
 
     def cut(self, size: int) -> Iterable[Any]:
-        return as_tensors(self._rows.cut(size), self._dtype)
+        return as_tensors(self.arrays().cut(size), self.data.dtype)
 
     def chain(self, parts: list[Rows]) -> Rows | None:
-        tensors = [part for part in parts if isinstance(part, HostTensorRows)]
-        return _derived(tensors, lambda arrays: arrays[0].chain(arrays)) if len(tensors) == len(parts) else None
+        tensors = [part for part in parts if isinstance(part, _ArrayTensorRows)]
+        return _DerivedTensorRows(tensors, chained) if len(tensors) == len(parts) else None
 
     def sliding(self, size: int, stride: int) -> Rows | None:
-        return _derived([self], lambda arrays: arrays[0].sliding(size, stride))
+        if sliding(self.arrays(), size, stride) is None:
+            return None
+        return _DerivedTensorRows([self], lambda arrays: sliding(arrays[0], size, stride))
 
     def fill(self, indices: Indices, out: Any) -> None:
         if not is_plain(out):
             return super().fill(indices, out)
-        self._rows.fill(indices, as_array(out))
+        self.arrays().fill(indices, as_array(out))
         torch.autograd.graph.increment_version(out)
 
+    def footprint(self) -> list[Array]:
+        return self.arrays().footprint()
+
+
+class _HeldRows(ArrayRows):
+    """Whoever has these rows, such as a gather in progress, also has what holds their memory."""
+
+    def __init__(self, tensor: torch.Tensor, hold: bool) -> None:
+        self.holder, self.place = memory_holder(tensor) if hold else None, _place_of(tensor)
+        super().__init__(as_array(tensor.detach()))
+
+
+def _place_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.data_ptr(), tensor.stride(), tensor.dtype
+
+
+class HostTensorRows(_ArrayTensorRows):
+    """This adapts a plain tensor on the CPU. Its array is made anew if the tensor gets other memory."""
+
+    def __init__(self, data: torch.Tensor) -> None:
+        super().__init__(data)
+        self._arrays, self._holding = _HeldRows(data, False), False
+
+    def arrays(self) -> _HeldRows:
+        self.check()
+        data, arrays = self.data, self._arrays
+        if arrays.place != _place_of(data):
+            if data.dtype is not arrays.place[2] or not data.is_cpu:
+                raise resized(f"{arrays.place[2]} values on the CPU", f"{data.dtype} values on {data.device}")
+            self._arrays = arrays = _HeldRows(data, self._holding)
+        return arrays
+
+    def hold(self) -> bool:
+        if not self._holding:
+            self.arrays()
+            self._arrays, self._holding = _HeldRows(self.data, True), True
+        return self.arrays().holder is not None
+
+    def as_array(self) -> Array:
+        return self.arrays().data
+
+    def each(self) -> Iterable[Any]:
+        return iter(self.data)
+
     def reorder(self, indices: Indices) -> None:
-        self._rows.reorder(indices)
+        self.arrays().reorder(indices)
         torch.autograd.graph.increment_version(self.data)
 
-    def footprint(self) -> list[Array]:
-        return self._rows.footprint()
 
+class _DerivedTensorRows(_ArrayTensorRows):
+    """These rows are made of other tensors' arrays, with no copy. Their `data` is an empty tensor like them."""
 
-class DerivedTensorRows(HostTensorRows):
-    """Rows that are made of tensors' arrays, with no copy. Its `data` is an empty tensor of their form."""
-
-    def __init__(self, parts: list[HostTensorRows], derive: Callable[[list[Rows]], Any]) -> None:
-        self._parts, self._derive, self._seen = parts, derive, (None, None, None)
-        rows, self._dtype = self._rows, parts[0]._dtype
-        self.data = self.take(np.empty(0, np.int64))
+    def __init__(self, parts: list[_ArrayTensorRows], derive: Callable[[list[Rows]], Any]) -> None:
+        self._parts, self._derive = parts, derive
+        self._derived: tuple[list[Rows], Any] = [], None
+        rows = self.arrays()
+        super().__init__(as_tensor(rows.take(np.empty(0, np.int64)), parts[0].data.dtype))
         self.length, self.row_bytes = rows.length, rows.row_bytes
 
-    def _current(self) -> tuple[Any, Any, Any]:
-        arrays, seen = [part._rows for part in self._parts], self._seen
-        if arrays != seen[0]:
-            rows = self._derive(arrays) or chained(arrays)
-            vars(rows)["holder"] = arrays
-            self._seen = seen = arrays, rows, None
-        return seen
+    def arrays(self) -> Writable:
+        sources: list[Rows] = [part.arrays() for part in self._parts]
+        if (derived := self._derived)[0] != sources:
+            self._derived = derived = sources, self._derive(sources)
+        return derived[1]
 
     def children(self) -> Iterable[Rows]:
         return self._parts
-
-    check = Rows.check
-    hold = Rows.hold
-    row = Rows.taken_row
-    stored_in = Rows.stored_in
-
-
-def _derived(parts: list[HostTensorRows], derive: Callable[[list[Rows]], Any]) -> Rows | None:
-    return None if derive([part._rows for part in parts]) is None else DerivedTensorRows(parts, derive)
 
 
 class SparseTensorRows(TensorRows):
     """A CSR matrix, for which torch has no `index_select`."""
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         self.check()
         data = self.data
         parts = data.values(), data.col_indices(), data.crow_indices()
         runs = Runs.of(parts[2].cpu().numpy(), indices)
         chosen = runs.indices()
-        values, columns = (tensor_rows(part).take(chosen) for part in parts[:2])
+        values, columns = (rows_of(part).take(chosen) for part in parts[:2])
         offsets = torch.from_numpy(runs.offsets).to(data.device)
         shape = (len(indices), *data.shape[1:])
         return torch.sparse_csr_tensor(offsets, columns.long(), values, shape, check_invariants=False)
 
-    def join(self, parts: list[Any], memory: Memory = FRESH) -> Any:
+    def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         return torch.cat([part.to_sparse_coo() for part in parts]).to_sparse_csr()
-
-
-def tensor_rows(data: torch.Tensor) -> Rows:
-    if not data.ndim:
-        raise TypeError("A 0-dimensional tensor has no rows. Give it a first axis, as with torch.atleast_1d.")
-    if data.layout is torch.sparse_csr and data.ndim == 2:
-        return SparseTensorRows(data)
-    if on_gpu(data) and is_plain(data):
-        from croupier.rows.cuda import CudaTensorRows
-
-        return CudaTensorRows(data)
-    return HostTensorRows(data) if data.is_cpu and is_plain(data) else TensorRows(data)

@@ -9,7 +9,7 @@ import numpy as np
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
-def whole(name: str, value: Any, least: int = 0, most: int | None = None) -> int:
+def check_int(name: str, value: Any, least: int = 0, most: int | None = None) -> int:
     """Return `value` as an int, or raise an error that names the argument."""
     if type(value) is not int:
         try:
@@ -24,14 +24,14 @@ def whole(name: str, value: Any, least: int = 0, most: int | None = None) -> int
     return int(value)
 
 
-def flag(name: str, value: Any) -> bool:
+def check_bool(name: str, value: Any) -> bool:
     """Return `value` as a bool. Text such as "false" is refused, since it would count as true."""
     if value not in (True, False):
         raise TypeError(f"{name} must be True or False, but got {value!r}.")
     return bool(value)
 
 
-def byte_count(name: str, value: int | str, least: int = 1) -> int:
+def check_size(name: str, value: int | str, least: int = 1) -> int:
     """Read a size such as `4096`, `"500MB"` or `"1.5GiB"`. A bare `"2G"` is binary, as in GNU tools."""
     if isinstance(value, str):
         match = _SIZE.fullmatch(value)
@@ -40,4 +40,4 @@ def byte_count(name: str, value: int | str, least: int = 1) -> int:
         number, prefix, binary = match.groups()
         base = 1024 if binary or "b" not in value.lower() else 1000
         value = int(float(number) * base ** (" kmgt".index((prefix or " ").lower())))
-    return whole(f"{name} (in bytes)", value, least)
+    return check_int(f"{name} (in bytes)", value, least)

@@ -11,6 +11,9 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 
+MOST_KEPT_BYTES = 8 << 20
+"""What the consumer keeps may hold this much shared memory alive. Beyond that, results get memory of their own."""
+
 _LINE = 64
 _HEADER = object.__basicsize__
 _word_at = ctypes.c_ssize_t.from_address
@@ -20,9 +23,18 @@ _LEAST_MAPPED = 1 << 18  # A process may have only some tens of thousands of map
 _LEAST_HUGE = 1 << 25  # In a smaller buffer, the unused part of its last huge page would count.
 
 
-def address(array: Array) -> int:
-    """`array.ctypes.data`, five times as fast. NumPy's C ABI puts the pointer right after the object's header."""
+def _address_in_header(array: Array) -> int:
+    """NumPy's C ABI puts the pointer right after the object's header, which is five times as quick to read."""
     return _word_at(id(array) + _HEADER).value
+
+
+def _public_address(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+_PROBE = np.empty(2)[1:]
+address = _address_in_header if _address_in_header(_PROBE) == _public_address(_PROBE) else _public_address
+"""This returns the address of an array's first element."""
 
 
 def owner_of(array: Array) -> Array:
@@ -44,17 +56,21 @@ def thread_rows(threads: int, length: int, dtype: Any = np.int64) -> Array:
     return np.zeros((threads, length + 2 * _LINE // np.dtype(dtype).itemsize), dtype)[:, :length]
 
 
-class Memory:
+class Allocator:
     """Allocates arrays in fresh memory."""
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
 
+    def is_overdrawn(self) -> bool:
+        """Return whether much more is in use than the work needs, because the consumer keeps parts of it."""
+        return False
 
-FRESH = Memory()
+
+FRESH = Allocator()
 
 
-class Recycler(Memory):
+class BufferPool(Allocator):
     """Allocates arrays in reused buffers, which spares their page faults. It keeps at most `spare` idle bytes.
 
     Every view of a lent array, and every tensor on its memory, keeps that array alive. Only its death returns the
@@ -63,15 +79,14 @@ class Recycler(Memory):
 
     def __init__(self, spare: int = 0) -> None:
         self.spare = spare
-        self.lent = 0
-        """The bytes of the buffers that are in use."""
+        self._lent = 0
         self._idle: dict[int, list[Any]] = {}
         self._idle_bytes = 0
         self._leases: dict[int, tuple[Any, Any]] = {}
-        recycler = weakref.ref(self)
+        pool = weakref.ref(self)
 
         def on_release(lease: Any) -> None:
-            if (alive := recycler()) is not None:
+            if (alive := pool()) is not None:
                 alive._take_back(lease)
 
         self._on_release = on_release
@@ -91,8 +106,14 @@ class Recycler(Memory):
         lent: Array = np.ndarray(shape, dtype, buffer)
         watcher = weakref.ref(lent, self._on_release)
         self._leases[id(watcher)] = watcher, buffer
-        self.lent += size
+        self._lent += size
         return lent
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def is_overdrawn(self) -> bool:
+        return self._lent > self.spare + MOST_KEPT_BYTES
 
     def _allocate(self, size: int) -> Array:
         return aligned(size)
@@ -101,7 +122,7 @@ class Recycler(Memory):
         # This can run on any thread, even inside the garbage collector, so it takes no lock.
         _, buffer = self._leases.pop(id(watcher))
         size = len(buffer)
-        self.lent -= size
+        self._lent -= size
         if self._idle_bytes + size > self.spare:  # Sizes that have gone out of use must not crowd out this one.
             kept = self._idle.get(size, [])
             self._idle, self._idle_bytes = {size: kept}, size * len(kept)
@@ -110,7 +131,7 @@ class Recycler(Memory):
             self._idle.setdefault(size, []).append(buffer)
 
 
-class MappedRecycler(Recycler):
+class MappedPool(BufferPool):
     """For work within a budget: what it lets go returns to the system, where malloc would keep it for each thread."""
 
     def _allocate(self, size: int) -> Array:

@@ -1,4 +1,4 @@
-"""The process's one pool of threads, and the tasks and lanes through which work reaches it."""
+"""The process's one pool of threads, and the tasks and queues through which work reaches it."""
 
 import atexit
 import ctypes
@@ -20,7 +20,7 @@ _FORK_GRACE_SECONDS = 5.0
 
 
 class _Pool:
-    """Starts a thread whenever all are busy. `Lanes` bound how many can be."""
+    """Starts a thread whenever all are busy. `TaskQueue` bound how many can be."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -29,13 +29,13 @@ class _Pool:
         self.busy = 0
         self.closing = False
 
-    def start(self, lane: Callable[[], None]) -> None:
-        """Run `lane` on a thread. The caller holds the lock, and the lane lowers `busy` when it ends."""
+    def start(self, drain: Callable[[], None]) -> None:
+        """Run `drain` on a thread. The caller holds the lock, and `drain` lowers `busy` when it ends."""
         if self.busy == self.threads:
             threading.Thread(target=self._serve, name=f"croupier-{self.threads}", daemon=True).start()
             self.threads += 1
         self.busy += 1
-        self.queue.put(lane)
+        self.queue.put(drain)
 
     def _serve(self) -> None:
         while True:
@@ -105,12 +105,15 @@ class Task(Generic[T]):
         return self._value
 
 
-class Lanes:
+class TaskQueue:
     """A queue of tasks that the pool starts in order, at most `width` at a time."""
 
     def __init__(self, width: int) -> None:
         self.width = width
         self._pool: _Pool | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TaskQueue, (self.width,)
 
     def submit(self, call: Callable[[], T]) -> Task[T]:
         task = Task(call)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from croupier.runtime.arguments import whole
-from croupier.runtime.pool import Lanes
+from croupier.runtime.arguments import check_int
+from croupier.runtime.pool import TaskQueue
 
 T = TypeVar("T")
 
@@ -17,14 +17,14 @@ _LEAST_SHARE_NS = 100_000
 _SHARES_PER_THREAD = 4
 
 _chosen: int | None = None
-_helpers = Lanes(0)
+_helpers = TaskQueue(0)
 _local = threading.local()
 
 
 def set_num_threads(n: int | None) -> None:
     """Use at most `n` threads for each operation, the caller's included. `None` restores the default."""
     global _chosen
-    _chosen = None if n is None else whole("n", n, 1)
+    _chosen = None if n is None else check_int("n", n, 1)
 
 
 def get_num_threads() -> int:

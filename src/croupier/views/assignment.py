@@ -9,12 +9,12 @@ from croupier.kernels.cpu import splits as kernels
 from croupier.ops.unique import unique
 from croupier.order.maps import Gap, Lookup, Progression
 from croupier.order.permutation import Permutation
-from croupier.order.seeds import Seed, seed_parts
+from croupier.order.seeds import Seed, seed_tuple
 from croupier.order.shares import quotas
 from croupier.order.span import IN_ORDER, Order, Span, Then
 from croupier.rows.arrays import ArrayRows
 from croupier.rows.base import Rows
-from croupier.runtime.arguments import flag
+from croupier.runtime.arguments import check_bool
 from croupier.runtime.memory import Array
 from croupier.views.labels import Classes, classes_of
 from croupier.views.subset import Subset
@@ -25,7 +25,7 @@ class Assignment:
 
     def __init__(self, rows: Rows, name: str, shuffle: bool, seed: Seed | None, stratify: Any, groups: Any) -> None:
         self._rows, self._name = rows, name
-        self._seed = seed_parts(seed) if flag("shuffle", shuffle) else ()
+        self._seed = seed_tuple(seed) if check_bool("shuffle", shuffle) else ()
         self._drawn = shuffle and seed is None
         self._visit = Permutation(rows.length, self._seed) if shuffle else IN_ORDER
         self.classes = None if stratify is None else classes_of(rows, stratify, "stratify")

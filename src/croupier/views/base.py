@@ -9,15 +9,16 @@ from croupier.ops.out import write_out
 from croupier.ops.shuffle import take
 from croupier.order.indices import checked_index, checked_indices
 from croupier.order.span import IN_ORDER, Indices, Span
-from croupier.rows.base import Rows, rows_of
+from croupier.rows.base import Rows, items, rows_of
 from croupier.rows.collate import collate
 from croupier.rows.slabs import Cutter
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.rows.writable import Writable, writable
+from croupier.runtime.memory import FRESH, Allocator, Array
 
 _ITERATED_BYTES = 1 << 18
 
 
-class View(Rows):
+class View(Writable):
     """A lazy view of some data. `v[i]` is a row; `v[slice]` and `v[indices]` gather. It works as a torch Dataset."""
 
     source: Rows
@@ -25,10 +26,10 @@ class View(Rows):
 
     def _stand_on(self, source: Rows, length: int) -> None:
         self.source, self.length = source, length
-        self.row_bytes, self.leaves, self.bulk, self.on_gpu = (
+        self.row_bytes, self.leaves, self.pure, self.on_gpu = (
             source.row_bytes,
             source.leaves,
-            source.bulk,
+            source.pure,
             source.on_gpu,
         )
 
@@ -45,35 +46,34 @@ class View(Rows):
         return take(self, at)
 
     def __getitems__(self, indices: Any) -> list[Any]:
-        return self.items(checked_indices(indices, self.length))
+        return items(self, checked_indices(indices, self.length))
 
     def __iter__(self) -> Iterator[Any]:
-        step = max(1, min(1024, _ITERATED_BYTES // max(1, self.row_bytes))) if self.bulk else 1
+        step = max(1, min(1024, _ITERATED_BYTES // max(1, self.row_bytes))) if self.pure else 1
         cutter = Cutter()
         for start in range(0, self.length, step):
             span = Span(IN_ORDER, start, min(step, self.length - start))
-            yield from cutter.each(rows_of(self.take(span))) if self.bulk else self.items(span)
+            yield from cutter.each(self.take(span), step * self.row_bytes) if self.pure else items(self, span)
 
     def each(self) -> Iterable[Any]:
         return self
-
-    row = Rows.taken_row
 
     def unwrapped(self) -> Rows:
         """The same rows, as plainly as they can be had."""
         return self
 
-    def form(self) -> str:
-        return self.source.form()
+    def order_inputs(self) -> tuple[Any, ...]:
+        """Return what decides which of its source's rows are where. A saved state holds a fingerprint of it."""
+        return ()
+
+    def signature(self) -> str:
+        return self.source.signature()
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
-        return self.source.check_out(out, count, name)
+        return writable(self.source, name).check_out(out, count, name)
 
     def footprint(self) -> list[Array]:
-        return self.source.footprint()
-
-    def stored_in(self, out: Any) -> bool:
-        return False
+        return self.source.footprint() if isinstance(self.source, Writable) else []
 
     def children(self) -> Iterable[Rows]:
         return (self.source,)
@@ -84,13 +84,13 @@ class View(Rows):
 class Computed(View):
     """A view whose `take` makes new values, of whatever kind."""
 
-    def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        rows = rows_of(self.take(indices, memory))
-        return rows.data if rows.bulk else rows.batch(Span(IN_ORDER, 0, rows.length))
+    def batch(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        rows = rows_of(self.take(indices, allocator))  # Only the caller's own containers can have items to collate.
+        return rows.data if rows.pure else rows.batch(Span(IN_ORDER, 0, rows.length))
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
         """Only the results can tell whether `out` fits them, so `fill` checks the rest."""
-        return rows_of(out).check_out(out, count, name)
+        return writable(rows_of(out), name).check_out(out, count, name)
 
     def fill(self, indices: Indices, out: Any) -> None:
         result = self.take(indices)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from croupier.order.span import IN_ORDER, Indices, Span, index_array
-from croupier.rows.base import Rows, mismatch, rows_of
+from croupier.rows.base import Rows, items, rows_of
 from croupier.rows.collate import collate
 from croupier.rows.slabs import Cutter
-from croupier.runtime.arguments import flag, whole
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.rows.writable import mismatch, writable
+from croupier.runtime.arguments import check_bool, check_int
+from croupier.runtime.memory import FRESH, Allocator, Array
 from croupier.views.base import View, describe
 
 _SLAB_BYTES = 1 << 20
@@ -20,7 +21,7 @@ class Batched(View):
     ) -> None:
         self._stand_on(source, source.length // batch_size if drop_last else -(-source.length // batch_size))
         self.batch_size, self._collate_fn = batch_size, collate_fn
-        self.row_bytes, self.bulk = source.row_bytes * batch_size, False
+        self.row_bytes, self.pure = source.row_bytes * batch_size, False
 
     def _rows_of(self, index: int) -> Span:
         start = index * self.batch_size
@@ -28,29 +29,27 @@ class Batched(View):
 
     def row(self, index: int) -> Any:
         rows = self._rows_of(index)
-        return self._collate_fn(self.source.items(rows)) if self._collate_fn else self.source.batch(rows)
+        return self._collate_fn(items(self.source, rows)) if self._collate_fn else self.source.batch(rows)
 
     def __iter__(self) -> Iterator[Any]:
         size, done, cutter = self.batch_size, 0, Cutter()
         together = _SLAB_BYTES // max(1, self.row_bytes)
         while (
-            self.source.bulk
+            self.source.pure
             and not self._collate_fn
             and (count := min(together, self.source.length // size - done)) > 1
         ):
-            yield from cutter.cut(rows_of(self.source.take(Span(IN_ORDER, done * size, count * size))), size)
+            yield from cutter.cut(self.source.take(Span(IN_ORDER, done * size, count * size)), size, _SLAB_BYTES)
             done += count
         yield from map(self.row, range(done, self.length))
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         return [self.row(index) for index in index_array(indices).tolist()]
 
-    items = take
-
-    def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def batch(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         return collate(self.take(indices))
 
-    def form(self) -> str:
+    def signature(self) -> str:
         return "list"
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
@@ -61,17 +60,19 @@ class Batched(View):
         if buffers.length != count:
             raise ValueError(mismatch(name, "length", count, buffers.length))
         return [
-            array for buffer in buffers.each() for array in self.source.check_out(buffer, rows_of(buffer).length, name)
+            array
+            for buffer in buffers.each()
+            for array in writable(self.source).check_out(buffer, rows_of(buffer).length, name)
         ]
 
     def fill(self, indices: Indices, out: Any) -> None:
         pairs = list(zip(map(self._rows_of, index_array(indices).tolist()), rows_of(out).each(), strict=True))
         for rows, buffer in pairs:
-            self.source.check_out(buffer, len(rows), "Each buffer in out")
+            writable(self.source).check_out(buffer, len(rows), "Each buffer in out")
         for rows, buffer in pairs:
-            self.source.fill(rows, buffer)
+            writable(self.source).fill(rows, buffer)
 
-    def facts(self) -> tuple[Any, ...]:
+    def order_inputs(self) -> tuple[Any, ...]:
         return "batched", self.batch_size, self.length
 
     def __repr__(self) -> str:
@@ -82,7 +83,9 @@ def batched(
     data: Any, batch_size: int, *, drop_last: bool = False, collate_fn: Callable[[list[Any]], Any] | None = None
 ) -> Batched:
     """A view whose item `i` is batch `i` of `data`. `collate_fn` makes a batch from a list of rows."""
-    view = Batched(rows_of(data), whole("batch_size", batch_size, 1), flag("drop_last", drop_last), collate_fn)
+    view = Batched(
+        rows_of(data), check_int("batch_size", batch_size, 1), check_bool("drop_last", drop_last), collate_fn
+    )
     if view.source.length and not view.length:
         raise ValueError(
             f"drop_last=True would drop all {view.source.length} rows. Lower batch_size, or keep the last batch."

@@ -9,14 +9,15 @@ import numpy as np
 from croupier.order.draws import checked_weights
 from croupier.order.maps import Cycles, Interleaving, Lookup
 from croupier.order.permutation import MAX_LENGTH
-from croupier.order.seeds import Seed, seed_parts
+from croupier.order.seeds import Seed, seed_tuple
 from croupier.order.shares import apportion
 from croupier.order.span import IN_ORDER, Indices, Order, through
 from croupier.rows.base import Rows, rows_of
 from croupier.rows.chain import chained
-from croupier.rows.parts import Parts
-from croupier.runtime.arguments import whole
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.rows.chunks import ChunkIndex
+from croupier.rows.writable import writable
+from croupier.runtime.arguments import check_int
+from croupier.runtime.memory import FRESH, Allocator, Array
 from croupier.views.base import View, describe
 from croupier.views.subset import Subset, beneath
 
@@ -25,7 +26,7 @@ class _Piecewise(Order):
     """Consecutive stretches of positions, each with an order of its own, and its own offset among the rows."""
 
     def __init__(self, lengths: Sequence[int], orders: Sequence[Order], offsets: Sequence[int]) -> None:
-        self._parts, self._orders, self._offsets = Parts(lengths), orders, offsets
+        self._parts, self._orders, self._offsets = ChunkIndex(lengths), orders, offsets
 
     def apply(self, values: Array) -> None:
         shares, moved = self._parts.partition(values)
@@ -49,19 +50,19 @@ class Concat(View):
         offsets = list(itertools.accumulate((source.length for source in sources), initial=0))
         plain = all(order is IN_ORDER for order in orders)
         self._order = IN_ORDER if plain else _Piecewise(lengths, orders, offsets)
-        self._numbered = Parts([part.length for part in parts])
+        self._numbered = ChunkIndex([part.length for part in parts])
 
     def _in_source(self, indices: Indices) -> Indices:
         return indices if self._order is IN_ORDER else through(indices, self._order)
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        return self.source.take(self._in_source(indices), memory)
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        return self.source.take(self._in_source(indices), allocator)
 
-    def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        return self.source.batch(self._in_source(indices), memory)
+    def batch(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        return self.source.batch(self._in_source(indices), allocator)
 
     def fill(self, indices: Indices, out: Any) -> None:
-        self.source.fill(self._in_source(indices), out)
+        writable(self.source).fill(self._in_source(indices), out)
 
     def row(self, index: int) -> Any:
         part, local = self._numbered.locate(index)
@@ -73,7 +74,7 @@ class Concat(View):
     def children(self) -> Iterable[Rows]:
         return self._parts
 
-    def facts(self) -> tuple[Any, ...]:
+    def order_inputs(self) -> tuple[Any, ...]:
         return "concat", tuple(part.length for part in self._parts)
 
     def __reduce__(self) -> Any:
@@ -90,12 +91,12 @@ def _sources(datasets: Any) -> list[Rows]:
     parts = [rows_of(data) for data in datasets]
     if not parts:
         raise ValueError("datasets is empty. Pass at least one data set.")
-    forms = [(number, part.form()) for number, part in enumerate(parts) if part.length]
-    for number, form in forms:
-        if form != forms[0][1]:
+    found = [(number, part.signature()) for number, part in enumerate(parts) if part.length]
+    for number, signature in found:
+        if signature != found[0][1]:
             raise TypeError(
-                f"All datasets must have one form, but number {forms[0][0]} is: {forms[0][1]}. Number {number} is: "
-                f"{form}. Convert it."
+                f"All datasets must have one form, but number {found[0][0]} is: {found[0][1]}. Number {number} is: "
+                f"{signature}. Convert it."
             )
     return parts
 
@@ -111,8 +112,8 @@ def mix(datasets: Iterable[Any], weights: Any, *, length: int | None = None, see
     Each data set goes through its rows in random order, and starts over in another when they run out. `length` is by
     default the sum of theirs. The view takes no memory for each row.
     """
-    parts, key = _sources(datasets), seed_parts(seed)
-    total = sum(part.length for part in parts) if length is None else whole("length", length, 0, MAX_LENGTH)
+    parts, key = _sources(datasets), seed_tuple(seed)
+    total = sum(part.length for part in parts) if length is None else check_int("length", length, 0, MAX_LENGTH)
     counts = apportion(total, checked_weights(weights, len(parts), "data set").tolist())
     cycled: list[Rows] = []
     for number, (part, count) in enumerate(zip(parts, counts, strict=True)):

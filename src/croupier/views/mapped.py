@@ -4,28 +4,28 @@ from collections.abc import Callable
 from typing import Any
 
 from croupier.order.span import IN_ORDER, Indices, Span
-from croupier.rows.base import Rows, rows_of
-from croupier.runtime.memory import FRESH, Memory
+from croupier.rows.base import Rows, items, rows_of
+from croupier.runtime.memory import FRESH, Allocator
 from croupier.views.base import Computed, describe
 
 
 class Mapped(Computed):
     def __init__(self, source: Rows, fn: Callable[[Any], Any], batched: bool) -> None:
         self._stand_on(source, source.length)
-        self._fn, self._batched, self.bulk = fn, batched, False
+        self._fn, self._batched, self.pure = fn, batched, False
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         if not self._batched:
-            return [self._fn(row) for row in self.source.items(indices)]
-        result = self._fn(self.source.take(indices, memory))
+            return [self._fn(row) for row in items(self.source, indices)]
+        result = self._fn(self.source.take(indices, allocator))
         if (length := rows_of(result).length) != len(indices):
             raise ValueError(
                 f"mapped's function must keep every row, but made {length} of {len(indices)}. Use filtered."
             )
         return result
 
-    def form(self) -> str:
-        return rows_of(self.take(Span(IN_ORDER, 0, min(1, self.length)))).form() if self._batched else "list"
+    def signature(self) -> str:
+        return rows_of(self.take(Span(IN_ORDER, 0, min(1, self.length)))).signature() if self._batched else "list"
 
     def __repr__(self) -> str:
         return f"mapped({describe(self.source)}, {getattr(self._fn, '__name__', type(self._fn).__name__)})"

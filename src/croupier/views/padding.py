@@ -11,7 +11,8 @@ from croupier.rows.base import rows_of
 from croupier.rows.collate import collate, flattened
 from croupier.rows.layout import row_cost
 from croupier.rows.ragged import Ragged
-from croupier.runtime.arguments import whole
+from croupier.rows.shortcuts import array_of, as_numeric
+from croupier.runtime.arguments import check_int
 from croupier.runtime.memory import Array, address
 from croupier.runtime.optional import is_instance, is_tensor
 from croupier.runtime.threads import parallel_ranges
@@ -33,12 +34,12 @@ def pad_sequences(
         raise ValueError(f"side must be 'right' or 'left', but got {side!r}.")
     values, lengths = _flattened(seqs)
     longest = int(lengths.max(initial=0))
-    width = longest if length is None else whole("length", length)
+    width = longest if length is None else check_int("length", length)
     if longest > width:
         raise ValueError(
             f"Sequence {lengths.argmax()} has {longest} items, more than length={width}. Cut it, or raise length."
         )
-    width += -width % whole("multiple_of", multiple_of, 1)
+    width += -width % check_int("multiple_of", multiple_of, 1)
     shape = min(1, len(lengths)), width, *values.shape[1:]
     tensors = is_tensor(values)
     try:
@@ -57,9 +58,8 @@ def _padded(values: Any, lengths: Array, blank: Any, left: bool) -> Any:
     """Each sequence in a row of its own. `blank` is one row of padding."""
     tensors, source, shape = is_tensor(values), rows_of(values), (len(lengths), *blank.shape[1:])
     padded: Any = blank.new_empty(shape) if tensors else np.empty(shape, blank.dtype)
-    plain = source.bulk and not source.on_gpu if tensors else not values.dtype.hasobject
-    if plain and (memory := source.footprint()) and lengths.sum() == source.length:
-        array, width = np.ascontiguousarray(memory[0]), source.row_bytes
+    if (plain := array_of(source)) is not None and lengths.sum() == source.length:
+        array, width = np.ascontiguousarray(plain), source.row_bytes
         padding, target = (blank.data_ptr(), padded.data_ptr()) if tensors else (address(blank), address(padded))
         pitch = shape[1] * width
 
@@ -79,7 +79,7 @@ def _padded(values: Any, lengths: Array, blank: Any, left: bool) -> Any:
 def _flattened(seqs: Any) -> tuple[Any, Array]:
     """All items end to end, and each sequence's length."""
     if is_instance(seqs, "pyarrow", "Array", "ChunkedArray"):
-        seqs = rows_of(seqs).numeric("seqs")
+        seqs = as_numeric(seqs, "seqs")
     if isinstance(seqs, Ragged):
         rows = rows_of(seqs)
         values, offsets = rows.part(0, rows.length)
@@ -105,5 +105,5 @@ def _joined(seqs: list[Any]) -> Any:
     except (ValueError, RuntimeError):
         if len({tuple(seq.shape[1:]) for seq in seqs}) == 1:
             raise
-    forms = {(seq.dtype, tuple(seq.shape[1:])) for seq in seqs}
-    raise TypeError(f"All sequences must have one dtype and item shape, but there are {forms}. Convert them.")
+    signatures = {(seq.dtype, tuple(seq.shape[1:])) for seq in seqs}
+    raise TypeError(f"All sequences must have one dtype and item shape, but there are {signatures}. Convert them.")

@@ -11,10 +11,10 @@ from croupier.ops.shuffle import shuffle
 from croupier.ops.unique import unique
 from croupier.order.draws import Draws, Weights, checked_weights
 from croupier.order.permutation import MAX_LENGTH, Permutation
-from croupier.order.seeds import Parts, Seed, seed_parts
+from croupier.order.seeds import Seed, SeedTuple, seed_tuple
 from croupier.order.span import Span
 from croupier.rows.base import rows_of
-from croupier.runtime.arguments import flag, whole
+from croupier.runtime.arguments import check_bool, check_int
 from croupier.runtime.memory import Array
 from croupier.views.labels import classes_of
 from croupier.views.subset import Subset, listed
@@ -22,8 +22,8 @@ from croupier.views.subset import Subset, listed
 
 def sample(data: Any, n: int, *, replace: bool = False, weights: Any = None, seed: Seed | None = None) -> Subset:
     """A view of `n` random rows. With `weights`, each draw picks a row in proportion to its weight."""
-    rows, n, key = rows_of(data), whole("n", n, 0, MAX_LENGTH), seed_parts(seed)
-    replace = flag("replace", replace)
+    rows, n, key = rows_of(data), check_int("n", n, 0, MAX_LENGTH), seed_tuple(seed)
+    replace = check_bool("replace", replace)
     chances = None if weights is None else checked_weights(weights, rows.length)
     available = rows.length if chances is None else np.count_nonzero(chances)
     if n > available and not (replace and available):
@@ -37,7 +37,7 @@ def sample(data: Any, n: int, *, replace: bool = False, weights: Any = None, see
     return listed(rows, _without_replacement(chances, n, key), "sample", seed is None)
 
 
-def _without_replacement(weights: Array, n: int, seed: Parts) -> Array:
+def _without_replacement(weights: Array, n: int, seed: SeedTuple) -> Array:
     """Draw with replacement and pass over repeats, which is the same. Then drop the rows drawn, and go on."""
     chosen = [np.empty(0, np.int64)]
     while n:
@@ -50,7 +50,7 @@ def _without_replacement(weights: Array, n: int, seed: Parts) -> Array:
 
 def _rebalanced(data: Any, labels: Any, seed: Seed | None, name: str, sizes: Callable[[Array], Array]) -> Subset:
     """`sizes` says from the classes' counts how many rows each gives: whole rounds, and the rest at random."""
-    rows, key = rows_of(data), seed_parts(seed)
+    rows, key = rows_of(data), seed_tuple(seed)
     classes = classes_of(rows, labels, "labels")
     chosen = [np.empty(0, np.int64)]
     wanted = sizes(classes.counts).tolist() if rows.length else []

@@ -13,7 +13,7 @@ from croupier.order.maps import Gap, Progression
 from croupier.order.seeds import Seed
 from croupier.order.shares import apportion
 from croupier.rows.base import Rows, rows_of
-from croupier.runtime.arguments import whole
+from croupier.runtime.arguments import check_int
 from croupier.views.assignment import Assignment
 from croupier.views.subset import Subset
 
@@ -83,7 +83,7 @@ def kfolds(
     data: Any, k: int = 5, *, shuffle: bool = False, seed: Seed | None = None, stratify: Any = None, groups: Any = None
 ) -> Folds:
     """`k` (train, valid) pairs of views, in which each row is validated once. The options are those of `split_rows`."""
-    rows, k = rows_of(data), whole("k", k, 2)
+    rows, k = rows_of(data), check_int("k", k, 2)
     if k > rows.length:
         raise ValueError(f"k must be at most the number of rows, {rows.length}, but got {k}.")
     assignment = Assignment(rows, "fold", shuffle, seed, stratify, groups)
@@ -107,7 +107,7 @@ def _leaving_out(rows: Rows, p: int, fold: int) -> Fold:
 
 def leave_p_out(data: Any, p: int = 1) -> Folds:
     """A (train, valid) pair for each block of `p` consecutive rows. The last block may be shorter."""
-    rows, p = rows_of(data), whole("p", p, 1)
+    rows, p = rows_of(data), check_int("p", p, 1)
     if p >= rows.length:
         raise ValueError(
             f"p must be below the number of rows, {rows.length}, so that some are left to train on, but got {p}."
@@ -121,7 +121,7 @@ def _up_to(rows: Rows, first: int, size: int, gap: int, fold: int) -> Fold:
 
 def time_folds(data: Any, k: int = 5, *, gap: int = 0) -> Folds:
     """`k` pairs that validate on one of the last `k` blocks, and train on all rows up to `gap` before it."""
-    rows, k, gap = rows_of(data), whole("k", k, 1), whole("gap", gap)
+    rows, k, gap = rows_of(data), check_int("k", k, 1), check_int("gap", gap)
     size = rows.length // (k + 1)
     first = rows.length - k * size
     if not size or first <= gap:

@@ -12,8 +12,10 @@ from croupier.order.permutation import Permutation
 from croupier.order.seeds import Seed
 from croupier.order.span import IN_ORDER, Indices, Order, Span, Then, through
 from croupier.rows.base import Rows, rows_of
+from croupier.rows.shortcuts import sliding
+from croupier.rows.writable import writable
 from croupier.runtime.lazy import cached_property
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Allocator, Array
 from croupier.views.base import View, describe
 from croupier.views.batched import Batched
 from croupier.views.labels import as_array, classes_of
@@ -24,10 +26,10 @@ _FILTERED_BYTES = 1 << 24
 class Subset(View):
     """The rows that an order has at its first `length` positions."""
 
-    def __init__(self, source: Rows, order: Order, length: int, *facts: Any, drawn: bool = False) -> None:
-        """`facts` say what the order is, and begin with the name of what made it."""
+    def __init__(self, source: Rows, order: Order, length: int, *order_inputs: Any, drawn: bool = False) -> None:
+        """`order_inputs` say what the order is, and begin with the name of what made it."""
         self._stand_on(source, length)
-        self.order, self._facts, self.seed_was_drawn = order, facts, drawn
+        self.order, self._order_inputs, self.seed_was_drawn = order, order_inputs, drawn
 
     @cached_property
     def indices(self) -> Array:
@@ -36,37 +38,34 @@ class Subset(View):
         indices.flags.writeable = False
         return indices
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        return self.source.take(through(indices, self.order), memory)
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        return self.source.take(through(indices, self.order), allocator)
 
-    def batch(self, indices: Indices, memory: Memory = FRESH) -> Any:
-        return self.source.batch(through(indices, self.order), memory)
-
-    def items(self, indices: Indices) -> list[Any]:
-        return self.source.items(through(indices, self.order))
+    def batch(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        return self.source.batch(through(indices, self.order), allocator)
 
     def fill(self, indices: Indices, out: Any) -> None:
-        self.source.fill(through(indices, self.order), out)
+        writable(self.source).fill(through(indices, self.order), out)
 
     def row(self, index: int) -> Any:
         self.order.apply(one := np.array([index], np.int64))
         return self.source.row(int(one[0]))
 
     def column(self, key: Any) -> Rows:
-        return Subset(self.source.column(key), self.order, self.length, *self._facts)
+        return Subset(self.source.column(key), self.order, self.length, *self._order_inputs)
 
     def sliding(self, size: int, stride: int) -> Rows | None:
         if not (isinstance(self.order, Progression) and self.order.step == 1):
             return None
-        every = self.source.sliding(size, 1)
+        every = sliding(self.source, size, 1)
         count = (self.length - size) // stride + 1
         return None if every is None else Subset(every, Progression(self.order.start, stride), count, "windows")
 
-    def facts(self) -> tuple[Any, ...]:
-        return self.source.length, self.length, *self._facts
+    def order_inputs(self) -> tuple[Any, ...]:
+        return self.source.length, self.length, *self._order_inputs
 
     def __repr__(self) -> str:
-        return f"{self._facts[0]}({describe(self.source)}, {self.length} rows)"
+        return f"{self._order_inputs[0]}({describe(self.source)}, {self.length} rows)"
 
 
 def beneath(rows: Rows) -> tuple[Rows, Order]:

@@ -7,9 +7,11 @@ import numpy as np
 from croupier.order.span import IN_ORDER, Indices, Span, index_array
 from croupier.rows.base import Rows, rows_of
 from croupier.rows.collate import ListOfRows
+from croupier.rows.shortcuts import sliding
 from croupier.rows.structure import map_leaves
-from croupier.runtime.arguments import whole
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.rows.writable import writable
+from croupier.runtime.arguments import check_int
+from croupier.runtime.memory import FRESH, Allocator, Array
 from croupier.runtime.optional import is_tensor
 from croupier.views.base import Computed, describe
 
@@ -20,15 +22,15 @@ class Windows(Computed):
     def __init__(self, source: Rows, size: int, stride: int) -> None:
         self._stand_on(source, (source.length - size) // stride + 1)
         self._size, self._stride = size, stride
-        self._sliding = source.sliding(size, stride)
+        self._sliding = sliding(source, size, stride)
         self.row_bytes *= size
-        self.bulk = self._sliding is not None and self._sliding.bulk
+        self.pure = self._sliding is not None and self._sliding.pure
 
-    def take(self, indices: Indices, memory: Memory = FRESH) -> Any:
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         if self._sliding is not None:
-            return self._sliding.take(indices, memory)
+            return self._sliding.take(indices, allocator)
         rows = (index_array(indices)[:, None] * self._stride + np.arange(self._size)).ravel()
-        gathered = self.source.take(rows, memory)
+        gathered = self.source.take(rows, allocator)
 
         def folded(leaf: Any) -> Any:
             if isinstance(leaf, np.ndarray) or is_tensor(leaf):
@@ -44,20 +46,20 @@ class Windows(Computed):
     def unwrapped(self) -> Rows:
         return self if self._sliding is None else self._sliding
 
-    def form(self) -> str:
-        return rows_of(self.take(Span(IN_ORDER, 0, 1))).form()
+    def signature(self) -> str:
+        return rows_of(self.take(Span(IN_ORDER, 0, 1))).signature()
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
         if self._sliding is None:
             return super().check_out(out, count, name)
-        return self._sliding.check_out(out, count, name)
+        return writable(self._sliding).check_out(out, count, name)
 
     def fill(self, indices: Indices, out: Any) -> None:
         if self._sliding is None:
             return super().fill(indices, out)
-        self._sliding.fill(indices, out)
+        writable(self._sliding).fill(indices, out)
 
-    def facts(self) -> tuple[Any, ...]:
+    def order_inputs(self) -> tuple[Any, ...]:
         return "windows", self._size, self._stride
 
     def __reduce__(self) -> Any:
@@ -70,7 +72,7 @@ class Windows(Computed):
 def windows(data: Any, size: int, *, stride: int = 1) -> Windows:
     """A view whose item `i` is the rows from `i * stride` to `i * stride + size`. Only whole windows count."""
     rows = rows_of(data)
-    size, stride = whole("size", size, 1), whole("stride", stride, 1)
+    size, stride = check_int("size", size, 1), check_int("stride", stride, 1)
     if size > rows.length:
         raise ValueError(f"size must be at most the number of rows, {rows.length}, but got {size}.")
     return Windows(rows, size, stride)

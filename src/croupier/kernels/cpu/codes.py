@@ -11,7 +11,7 @@ from croupier.kernels.cpu.simd import splat, store_at
 from croupier.runtime.memory import Array
 
 SLACK = 32
-"""`spell_codes` reads and writes up to this many bytes past the text."""
+"""`decode_codes` reads and writes up to this many bytes past the text."""
 
 
 @inline
@@ -32,7 +32,7 @@ def measure_codes(table: Array, count: int, sizes: Array) -> None:
 
 
 @kernel
-def spell_codes(table: Array, count: int) -> None:
+def decode_codes(table: Array, count: int) -> None:
     """Lay each column's entries end to end. The table goes on with the addresses for offsets and bytes, and the size
     of an offset."""
     for column in range(len(table)):

@@ -91,7 +91,7 @@ def pad_runs(source: int, lengths: Array, width: int, blank: int, target: int, p
 
 
 @kernel
-def spell_runs(starts: Array, offsets: Array, out: Array) -> None:
+def expand_runs(starts: Array, offsets: Array, out: Array) -> None:
     """Write the index of each element of each run."""
     for i in range(len(starts)):
         run = out[offsets[i] : offsets[i + 1]]

@@ -148,23 +148,6 @@ def rank_bits(x: Array, bias: int, words: Array, ranks: Array, inverse: Array) -
         inverse[i] = ranks[key >> u64(6)] + popcount(words[key >> u64(6)] & ((u64(1) << (key & u64(63))) - u64(1)))
 
 
-@kernel
-def rank_few(x: Array, bias: int, values: Array, inverse: Array) -> int:
-    """The whole bitmap method in one call, with the bitmap on the stack. Return the count, or -1 if it has no room."""
-    least, most, _ = profile(x, bias)
-    length, offset = i64((u64(most) - u64(least)) >> u64(6)) + 1, wrapping_add(bias, i64(u64(0) - u64(least)))
-    if length > _STACKED_WORDS:
-        return -1
-    words, ranks = scratch(_STACKED_WORDS, u64)[:length], scratch(_STACKED_WORDS, i64)
-    words[:] = 0
-    set_bits(x, offset, words)
-    count = rank_words(words, ranks)
-    list_bits(words, offset, values)
-    if len(inverse):
-        rank_bits(x, offset, words, ranks, inverse)
-    return count
-
-
 @inline
 def _slot(value: int, shift: int) -> int:
     """Folding in both halves of a product spreads keys that differ only in their high bits, or only in their low."""

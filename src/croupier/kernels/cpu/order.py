@@ -2,7 +2,7 @@
 
 from croupier.kernels.cpu.intrinsics import high_product, i64, trailing_zeros, u32, u64
 from croupier.kernels.cpu.jit import inline, kernel
-from croupier.kernels.cpu.simd import Lanes, lane_bits, load, reinterpret, scratch, splat, store, where
+from croupier.kernels.cpu.simd import Vector, lane_bits, load, reinterpret, scratch, splat, store, where
 from croupier.runtime.memory import Array
 
 TABLE_LIMIT = 4096
@@ -42,13 +42,13 @@ def expand(n: int, key: int, spec: Array) -> None:
 
 
 @inline
-def _mix(half: Lanes, key: int) -> Lanes:
+def _mix(half: Vector, key: int) -> Vector:
     x = (half ^ key) * 0x7FEB352D
     return (x ^ (x >> 15)) * 0x846CA68B
 
 
 @inline
-def _scale(x: Lanes, size: int) -> Lanes:
+def _scale(x: Vector, size: int) -> Vector:
     """The high half of each 32 x 32 bit product. Even and odd lanes go apart, as CPUs multiply them."""
     pairs = reinterpret(x, u64)
     even, odd = (pairs & 0xFFFFFFFF) * u32(size), (pairs >> 32) * u32(size)
@@ -56,7 +56,7 @@ def _scale(x: Lanes, size: int) -> Lanes:
 
 
 @inline
-def _wrap(total: Lanes, size: int) -> Lanes:
+def _wrap(total: Vector, size: int) -> Vector:
     """`total % size`, for a total below twice the size."""
     return where(total - size < total, total - size, total)
 

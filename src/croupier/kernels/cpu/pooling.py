@@ -11,7 +11,7 @@ import numpy as np
 
 from croupier.kernels.cpu.intrinsics import LINE, address_of, i64, u64
 from croupier.kernels.cpu.jit import factory, inline, kernel
-from croupier.kernels.cpu.simd import Lanes, load_at, scratch, splat, store, store_at, where
+from croupier.kernels.cpu.simd import Vector, load_at, scratch, splat, store, store_at, where
 from croupier.kernels.cpu.staging import Blocks, Planes, block_of, locate, stager
 from croupier.runtime.memory import Array
 
@@ -124,7 +124,7 @@ def backward(size: int, maximum: bool) -> Callable[..., None]:
 
     @inline
     def route(
-        gradient: Lanes,
+        gradient: Vector,
         source: int,
         step: int,
         corner: int,

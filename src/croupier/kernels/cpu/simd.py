@@ -15,7 +15,7 @@ from numba.core.imputils import lower_builtin
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, models, register_model
 
-Lanes = Any
+Vector = Any
 """A vector, in a kernel's annotations."""
 
 _I32 = ir.IntType(32)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from croupier.kernels.cpu import buckets as kernels
-from croupier.ops.distinct.found import Found
+from croupier.ops.distinct.results import Uniques
 from croupier.order.draws import Draws
 from croupier.order.span import Span
 from croupier.runtime.memory import Array, thread_rows
@@ -49,12 +49,12 @@ def _splitters(x: Array, bias: int) -> Array:
     return picks
 
 
-def by_buckets(x: Array, bias: int) -> Found:
+def by_buckets(x: Array, bias: int) -> Uniques:
     n = len(x)
     values = np.empty(n, x.dtype)
     if n < _LEAST_SPLIT:
         keys = x.astype(np.int64, copy=False) + bias
-        return Found(values[: kernels.rank(keys, bias, values, *_scratch(n))], None, keys)
+        return Uniques(values[: kernels.rank(keys, bias, values, *_scratch(n))], None, keys)
     splitters = _splitters(x, bias)
     count = len(splitters) + 1
     tree = splitters[_heap_order(count.bit_length() - 1)]
@@ -89,4 +89,4 @@ def by_buckets(x: Array, bias: int) -> Found:
         values = np.concatenate(
             [values[start : start + size] for start, size in zip(starts, found[1:].tolist(), strict=False)]
         )
-    return Found(values, None, inverse)
+    return Uniques(values, None, inverse)

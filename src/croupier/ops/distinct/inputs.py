@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from croupier.rows.base import rows_of
+from croupier.rows.base import items, rows_of
 from croupier.rows.structure import open_node
 from croupier.runtime.memory import Array
 from croupier.runtime.optional import is_instance
@@ -31,7 +31,7 @@ def exact_array(x: Any) -> Array:
         return array
     large = (np.abs(array) >= np.float64(_EXACT_IN_FLOATS)) & np.isfinite(array)
     rows = np.flatnonzero(large.any(axis=tuple(range(1, array.ndim))))
-    if not len(rows) or not _rounded(rows_of(list(x) if first is not x else x).items(rows)):
+    if not len(rows) or not _rounded(items(rows_of(list(x) if first is not x else x), rows)):
         return array
     if first is x or np.isnan(array).any():
         raise ValueError(
@@ -55,12 +55,12 @@ def _rounded(value: Any) -> bool:
 def _of_text(x: Any) -> Array:
     """A fixed width drops the NULs at a string's end, and makes each string as long as the longest."""
     objects = np.array(x, object)
-    items = objects.ravel().tolist()
-    if not (kinds := set(map(type, items))) <= {str, np.str_} and not kinds <= {bytes, np.bytes_}:
+    texts = objects.ravel().tolist()
+    if not (kinds := set(map(type, texts))) <= {str, np.str_} and not kinds <= {bytes, np.bytes_}:
         names = " and ".join(sorted(kind.__name__ for kind in kinds))
         raise TypeError(f"x must hold values of one kind, but has {names}. Convert them, or leave out the others.")
-    lengths = np.fromiter(map(len, items), np.int64, len(items))
-    if lengths.max() * len(items) > _MOST_PADDING * lengths.sum() + _SPARE_CHARACTERS:
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    if lengths.max() * len(texts) > _MOST_PADDING * lengths.sum() + _SPARE_CHARACTERS:
         return objects
-    array = objects.astype(f"{'U' if isinstance(items[0], str) else 'S'}{max(1, lengths.max())}")
+    array = objects.astype(f"{'U' if isinstance(texts[0], str) else 'S'}{max(1, lengths.max())}")
     return array if np.array_equal(np.strings.str_len(array).ravel(), lengths) else objects

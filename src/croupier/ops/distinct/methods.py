@@ -7,17 +7,18 @@ import numpy as np
 
 from croupier.kernels.cpu import distinct as kernels
 from croupier.ops.distinct.buckets import by_buckets, sample_keys
-from croupier.ops.distinct.found import INVERSE, NONE, Found, Wanted, counted
+from croupier.ops.distinct.results import INVERSE, NONE, Uniques, Wanted, counted
 from croupier.runtime.memory import Array, thread_rows
 from croupier.runtime.threads import parallel_map, parallel_ranges, shares_of, threads_at_hand
 
 _DENSE_RANGE = 64  # Up to this many possible keys for each element, the bitmap is no larger than the inverse.
 _LEAST_SAMPLED = 1 << 13
+_MOST_SORTED_FLOATS = 1 << 17
 _MOST_IDLE_THREADS = 4  # With more, the methods that use them all beat one hash table.
 _MOST_HASHED = 1 << 16  # With more distinct keys the table leaves the cache.
 
 
-def distinct(x: Array, bias: int, wanted: Wanted) -> Found:
+def distinct(x: Array, bias: int, wanted: Wanted) -> Uniques:
     """The distinct elements of a flat, contiguous, non-empty integer array, in the order of `int64(x) + bias`."""
     n = len(x)
     parts = parallel_ranges(lambda a, b: kernels.profile(x[max(a - 1, 0) : b], bias), n, 0.4)
@@ -37,7 +38,18 @@ def distinct(x: Array, bias: int, wanted: Wanted) -> Found:
     return by_buckets(x, bias) if traced else _by_sorting(x, bias, wanted)
 
 
-def of_ordered(x: Array, wanted: Wanted) -> Found:
+def of_floats(x: Array, wanted: Wanted) -> Uniques | None:
+    """Sort floats as they are, where turning them into keys and back would cost more than threads gain."""
+    if x.dtype.kind != "f" or x.itemsize < 4 or len(x) > _MOST_SORTED_FLOATS or np.isnan(x.max()):
+        return None
+    if x.itemsize == 8 and len(x) > 2 * _LEAST_SAMPLED and _expected_keys(_repeats(x.view(np.int64))) < len(x) // 16:
+        return None  # Doubles that repeat are hashed sooner.
+    values = np.sort(x)
+    starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+    return Uniques(values[starts], counts=np.diff(starts, append=len(x)) if wanted.counts else None)
+
+
+def of_ordered(x: Array, wanted: Wanted) -> Uniques:
     """For an array in which equal elements are neighbours."""
     n = len(x)
     # Each share starts with the last element of the one before.
@@ -57,18 +69,18 @@ def of_ordered(x: Array, wanted: Wanted) -> Found:
 
     parallel_map(fill, len(shares))
     if starts is NONE:
-        return Found(values, None, inverse)
+        return Uniques(values, None, inverse)
     starts[0], starts[-1] = 0, n
-    return Found(values, starts[:-1], inverse, starts[1:] - starts[:-1] if wanted.counts else None)
+    return Uniques(values, starts[:-1], inverse, starts[1:] - starts[:-1] if wanted.counts else None)
 
 
-def _by_counting(x: Array, bias: int, span: int) -> Found:
+def _by_counting(x: Array, bias: int, span: int) -> Uniques:
     counts = counted(x, bias, span + 1)
     keys = np.flatnonzero(counts != 0)
-    return Found((keys - bias).astype(x.dtype, copy=False), counts=counts[keys])
+    return Uniques((keys - bias).astype(x.dtype, copy=False), counts=counts[keys])
 
 
-def _by_bitmap(x: Array, bias: int, span: int, inverted: bool) -> Found:
+def _by_bitmap(x: Array, bias: int, span: int, inverted: bool) -> Uniques:
     """Set a bit for each key. A key's rank is then the number of bits before its own."""
     n, length = len(x), span // 64 + 1
     shares = shares_of(n, 1, most_shares=max(1, n // length))
@@ -81,7 +93,7 @@ def _by_bitmap(x: Array, bias: int, span: int, inverted: bool) -> Found:
     values = np.empty(count + kernels.SLACK, x.dtype)
     if not inverted:
         kernels.list_bits(bits, bias, values)
-        return Found(values[:count])
+        return Uniques(values[:count])
     inverse, shares = np.empty(n, np.int64), shares_of(n, 1.5)
 
     def finish(job: int) -> None:
@@ -95,7 +107,7 @@ def _by_bitmap(x: Array, bias: int, span: int, inverted: bool) -> Found:
         parallel_map(finish, len(shares) + 1)
     else:
         finish(0), finish(1)  # type: ignore[func-returns-value]
-    return Found(values[:count], None, inverse)
+    return Uniques(values[:count], None, inverse)
 
 
 def _repeats(x: Array) -> Array:
@@ -114,7 +126,7 @@ def _hashed(x: Array, limit: int, bits: int, ids: Array) -> Array | None:
     return None if count < 0 else found[1 : count + 1]
 
 
-def _by_hashing(x: Array, bias: int, inverted: bool) -> Found | None:
+def _by_hashing(x: Array, bias: int, inverted: bool) -> Uniques | None:
     """Hash, and sort only the distinct keys. This gives up early if a sample was wrong to suggest that they are few."""
     n, expected = len(x), _expected_keys(_repeats(x))
     if expected > min(n // 16, _MOST_HASHED):
@@ -129,13 +141,13 @@ def _by_hashing(x: Array, bias: int, inverted: bool) -> Found | None:
         return None
     values, _, new, _ = by_buckets(np.concatenate(lists), bias)
     if not inverted or new is None:
-        return Found(values)
+        return Uniques(values)
     starts = list(itertools.accumulate(map(len, lists), initial=0))
     parallel_map(lambda s: kernels.renumber(ids[shares[s]], new[starts[s] :]), len(shares))
-    return Found(values, None, ids)
+    return Uniques(values, None, ids)
 
 
-def as_they_appear(x: Array, inverted: bool) -> Found | None:
+def as_they_appear(x: Array, inverted: bool) -> Uniques | None:
     """Where most elements repeat earlier ones, one hash table gives the order of first appearance soonest."""
     n = len(x)
     if not _LEAST_SAMPLED <= n < 2**32 or threads_at_hand() > _MOST_IDLE_THREADS:
@@ -146,10 +158,10 @@ def as_they_appear(x: Array, inverted: bool) -> Found | None:
     limit = min(n // 3, 2 * _expected_keys(repeats) + 256 + n * int(repeats[1]) // min(n // 16, 4096))
     ids = np.empty(n, np.int64) if inverted else NONE
     values = _hashed(x, limit, min(16 * limit, max(2 * limit, 1 << 16)).bit_length(), ids)
-    return None if values is None else Found(values, None, ids if inverted else None)
+    return None if values is None else Uniques(values, None, ids if inverted else None)
 
 
-def _by_sorting(x: Array, bias: int, wanted: Wanted) -> Found:
+def _by_sorting(x: Array, bias: int, wanted: Wanted) -> Uniques:
     """With no need to trace elements, nothing beats NumPy's SIMD sort. Each thread gets a part of the range."""
     keys = x.view(np.int64) + bias if bias else x.copy()
     parts = [keys]

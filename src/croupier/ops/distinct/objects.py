@@ -4,19 +4,19 @@ import itertools
 
 import numpy as np
 
-from croupier.ops.distinct.found import Found, Wanted, completed
+from croupier.ops.distinct.results import Uniques, Wanted, completed
 from croupier.runtime.memory import Array
 
 _PLAIN = (str, bytes, int)  # For these, unlike floats or users' classes, hashing and sorting agree on what is equal.
 
 
-def of_objects(x: Array, wanted: Wanted, in_order: bool) -> Found | None:
+def of_objects(x: Array, wanted: Wanted, in_order: bool) -> Uniques | None:
     """For a flat array of objects that has some. `None` unless they are of one plain type."""
     if type(x[0]) not in _PLAIN or set(map(type, items := x.tolist())) != {type(x[0])}:
         return None
     keys = sorted(set(items)) if in_order else dict.fromkeys(items)
     values = np.fromiter(keys, object, len(keys))
     if True not in wanted:
-        return Found(values)
+        return Uniques(values)
     rank_of = dict(zip(keys, itertools.count())).__getitem__
-    return completed(Found(values, None, np.fromiter(map(rank_of, items), np.int64, len(items))), wanted)
+    return completed(Uniques(values, None, np.fromiter(map(rank_of, items), np.int64, len(items))), wanted)

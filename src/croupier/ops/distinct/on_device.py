@@ -4,8 +4,8 @@ import math
 
 import torch
 
-from croupier.ops.distinct.found import Wanted
 from croupier.ops.distinct.keys import BFLOAT16, Coding, coding_of
+from croupier.ops.distinct.results import Wanted
 from croupier.rows.cuda import current, has_triton
 from croupier.rows.tensors import as_array
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from croupier.ops.pooling import functions
+from croupier.ops.pooling import passes
 from croupier.ops.pooling.geometry import Window
 from croupier.ops.pooling.operands import batch_shape
 
@@ -36,12 +36,12 @@ def _like(model: Tensor, height: int, width: int) -> Tensor:
 
 @torch.library.custom_op("croupier::pool2d", mutates_args=(), device_types="cpu")
 def pool2d(x: Tensor, window: list[int], maximum: bool, relu: bool) -> Tensor:
-    return functions.forward(x, _window(window), maximum, relu, None)
+    return passes.forward(x, _window(window), maximum, relu, None)
 
 
 @torch.library.custom_op("croupier::pool2d_backward", mutates_args=(), device_types="cpu")
 def pool2d_backward(grad: Tensor, x: Tensor | None, height: int, width: int, window: list[int], relu: bool) -> Tensor:
-    return functions.backward(grad, x, _window(window), relu, (grad.shape[1], height, width), False)
+    return passes.backward(grad, x, _window(window), relu, (grad.shape[1], height, width), False)
 
 
 @pool2d.register_fake
@@ -88,7 +88,7 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, window: list[int], maximum: bool, relu: bool) -> Tensor:
         _remember_forward(ctx, (x, window, maximum, relu), x)
-        return functions.forward(x, _window(window), maximum, relu, None)
+        return passes.forward(x, _window(window), maximum, relu, None)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -96,7 +96,7 @@ class _Eager(torch.autograd.Function):
             return _first_derivative(ctx, grad)
         shape = (grad.shape[1], *ctx.size)
         return (
-            functions.backward(grad, ctx.saved_tensors[0], _window(ctx.window), ctx.relu, shape, False),
+            passes.backward(grad, ctx.saved_tensors[0], _window(ctx.window), ctx.relu, shape, False),
             None,
             None,
             None,
@@ -110,7 +110,7 @@ def _shaped_like(images: Tensor, model: Tensor) -> Tensor:
 def pool(x: Tensor, shape: Window, maximum: bool, relu: bool, image_shape: tuple[int, ...] | None) -> Tensor:
     images = x if x.ndim == 4 and image_shape is None else x.reshape(batch_shape(tuple(x.shape), "x", image_shape))
     if not x.is_cpu:
-        return _shaped_like(functions.with_torch(images, shape, maximum, relu), x)
+        return _shaped_like(passes.with_torch(images, shape, maximum, relu), x)
     operator = pool2d if torch.compiler.is_compiling() or type(x) is not Tensor else _Eager.apply
     return _shaped_like(operator(images, _numbers(shape), maximum, relu), x)
 
@@ -122,6 +122,6 @@ def unpool_on_device(grad: Tensor, x: Tensor | None, shape: Window, relu: bool, 
     else:
         images = x.detach().reshape(batch_shape(tuple(x.shape), "x", image_shape))
     with torch.enable_grad():
-        pooled = functions.with_torch(images.requires_grad_(), shape, x is not None, relu)
+        pooled = passes.with_torch(images.requires_grad_(), shape, x is not None, relu)
     given = grad.reshape(batch_shape(tuple(grad.shape), "grad", tuple(pooled.shape[1:])))
     return _shaped_like(torch.autograd.grad(pooled, images, given)[0], grad if x is None else x)

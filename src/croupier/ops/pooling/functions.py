@@ -7,10 +7,10 @@ N × (C·H·W) matrices: dense, SciPy CSR or torch CSR.
 import sys
 from typing import Any, TypeVar
 
-from croupier.ops.pooling.geometry import Window, geometry, window
-from croupier.ops.pooling.operands import Operand, checked_image_shape
-from croupier.ops.pooling.routes import Job, run
-from croupier.runtime.arguments import flag
+from croupier.ops.pooling.geometry import Window, window
+from croupier.ops.pooling.operands import checked_image_shape
+from croupier.ops.pooling.passes import backward, forward, with_torch
+from croupier.runtime.arguments import check_bool
 from croupier.runtime.optional import is_tensor
 
 Images = TypeVar("Images")
@@ -18,7 +18,7 @@ Size = int | tuple[int, int]
 Shape = tuple[int, int, int]
 
 # Below these numbers of elements, torch's forward pass is over before ours has been launched from Python.
-_FEW_PLANAR, _FEW_CHANNELS_LAST = 1 << 15, 1 << 18
+_SMALL_PLANAR, _SMALL_CHANNELS_LAST = 1 << 15, 1 << 18
 
 
 def _needs_torch(*tensors: Any) -> bool:
@@ -33,50 +33,16 @@ def _needs_torch(*tensors: Any) -> bool:
     )
 
 
-def with_torch(images: Any, shape: Window, maximum: bool, relu: bool) -> Any:
-    functional = sys.modules["torch.nn.functional"]
-    if not maximum:
-        return functional.avg_pool2d(images, *shape[:3], shape.ceil_mode, shape.count_include_pad)
-    pooled = functional.max_pool2d(images, *shape[:5])
-    return pooled.relu() if relu else pooled
-
-
 def has_simd_in_torch(x: Any) -> bool:
     """Whether a tensor is channels-last, with enough channels."""
     return bool(x.ndim == 4 and x.stride(1) == 1 and x.size(1) >= 16)
 
 
 def _is_small_tensor(x: Any, maximum: bool) -> bool:
-    if not is_tensor(x) or x.layout is not sys.modules["torch"].strided or (size := x.numel()) >= _FEW_CHANNELS_LAST:
+    if not is_tensor(x) or x.layout is not sys.modules["torch"].strided or (size := x.numel()) >= _SMALL_CHANNELS_LAST:
         return False
-    few = size < (_FEW_PLANAR // 2 if maximum else _FEW_PLANAR) or has_simd_in_torch(x)
-    return few and x.ndim in (3, 4) and x.is_floating_point() and x.itemsize >= 4 and not x.requires_grad
-
-
-def forward(x: Any, shape: Window, maximum: bool, relu: bool, image_shape: tuple[int, ...] | None) -> Any:
-    operand = Operand(x, "x", image_shape)
-    return run(Job(operand, None, geometry(shape, *operand.shape[2:]), maximum, relu), operand.sparse is not None)
-
-
-def backward(
-    grad: Any, x: Any, shape: Window, relu: bool, image_shape: tuple[int, ...] | None, sparse: bool | None
-) -> Any:
-    """Without `x`, the gradient of the average."""
-    source = None if x is None else Operand(x, "x", image_shape)
-    channels, *size = source.shape[1:] if source else image_shape or ()
-    windows = geometry(shape, *size)
-    gradient = Operand(grad, "grad", (channels, *windows.output))
-    if source and (gradient.shape[0], gradient.dtype, gradient.tensor) != (
-        source.shape[0],
-        source.dtype,
-        source.tensor,
-    ):
-        found, wanted = (
-            f"{type(o.given).__name__} of {o.dtype} with shape {tuple(o.given.shape)}" for o in (gradient, source)
-        )
-        raise ValueError(f"grad must have x's number of images, dtype and library, but is {found}, and x is {wanted}.")
-    sparse = gradient.sparse is not None if sparse is None else flag("sparse", sparse)
-    return run(Job(source, gradient, windows, source is not None, relu), sparse)
+    small = size < (_SMALL_PLANAR // 2 if maximum else _SMALL_PLANAR) or has_simd_in_torch(x)
+    return small and x.ndim in (3, 4) and x.is_floating_point() and x.itemsize >= 4 and not x.requires_grad
 
 
 def _forward(x: Any, shape: Window, maximum: bool, relu: bool, image_shape: Any) -> Any:
@@ -116,7 +82,9 @@ def max_pool2d(
     image_shape: Shape | None = None,
 ) -> Images:
     """The maximum of each window, as torch gives it, in the kind and layout of `x`. `relu` raises it to at least 0."""
-    return _forward(x, window(kernel_size, stride, padding, dilation, ceil_mode), True, flag("relu", relu), image_shape)
+    return _forward(
+        x, window(kernel_size, stride, padding, dilation, ceil_mode), True, check_bool("relu", relu), image_shape
+    )
 
 
 def max_pool2d_backward(
@@ -136,7 +104,12 @@ def max_pool2d_backward(
     if x is None:
         raise TypeError("x must be the input of the forward pass, but is None.")
     return _backward(
-        grad, x, window(kernel_size, stride, padding, dilation, ceil_mode), flag("relu", relu), image_shape, sparse
+        grad,
+        x,
+        window(kernel_size, stride, padding, dilation, ceil_mode),
+        check_bool("relu", relu),
+        image_shape,
+        sparse,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from croupier.runtime.arguments import flag, whole
+from croupier.runtime.arguments import check_bool, check_int
 from croupier.runtime.memory import Array
 
 Pair = tuple[int, int]
@@ -17,7 +17,7 @@ def _pair(name: str, value: Any, least: int) -> Pair:
     values = value if isinstance(value, tuple | list | np.ndarray) else (value,)
     if len(values) not in (1, 2):
         raise ValueError(f"{name} must be an int or a pair of them, but got {value!r}.")
-    return whole(name, values[0], least), whole(name, values[-1], least)
+    return check_int(name, values[0], least), check_int(name, values[-1], least)
 
 
 class Window(NamedTuple):
@@ -52,7 +52,7 @@ def window(
     if 2 * padding[0] > size[0] or 2 * padding[1] > size[1]:
         raise ValueError(f"padding must be at most half of kernel_size, {size}, but got {padding}.")
     stride = size if stride is None or (isinstance(stride, list | tuple) and not stride) else _pair("stride", stride, 1)
-    flags = flag("ceil_mode", ceil_mode), flag("count_include_pad", count_include_pad)
+    flags = check_bool("ceil_mode", ceil_mode), check_bool("count_include_pad", count_include_pad)
     return Window(size, stride, padding, _pair("dilation", dilation, 1), *flags)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from croupier.kernels.cpu import halves
 from croupier.kernels.cpu.sparse_pooling import disorder
 from croupier.ops.unique import unique
-from croupier.runtime.arguments import whole
+from croupier.runtime.arguments import check_int
 from croupier.runtime.memory import Array, aligned
 from croupier.runtime.optional import is_instance, is_tensor, require
 from croupier.runtime.threads import parallel_ranges
@@ -69,7 +69,7 @@ class Operand:
             return (data.detach().view(sys.modules["torch"].uint16) if self.half else data).numpy(force=True)
         return data.view(np.uint16) if self.half else data
 
-    def _dressed(self, array: Array) -> Any:
+    def _wrapped(self, array: Array) -> Any:
         if not self.tensor:
             return array.view(self.given.dtype) if self.half else array
         tensor = sys.modules["torch"].from_numpy(array)
@@ -79,7 +79,7 @@ class Operand:
     def as_dense(self, images: Array) -> Any:
         """A result of this operand's kind and number of axes."""
         axes = self._axes
-        return self._dressed(
+        return self._wrapped(
             images
             if axes == 4
             else images[0]
@@ -89,7 +89,7 @@ class Operand:
 
     def as_sparse(self, result: Sparse, width: int) -> Any:
         offsets, columns, values = result
-        shape, values = (len(offsets) - 1, width), self._dressed(narrow(values, self.half))
+        shape, values = (len(offsets) - 1, width), self._wrapped(narrow(values, self.half))
         if self.tensor:
             torch = sys.modules["torch"]
             indices = (
@@ -114,7 +114,7 @@ def checked_image_shape(image_shape: Any) -> tuple[int, ...] | None:
         return None
     if not isinstance(image_shape, Collection) or len(image_shape) != 3:
         raise ValueError(f"image_shape must be (channels, height, width), but got {image_shape!r}.")
-    return tuple(whole("image_shape", size, 1) for size in image_shape)
+    return tuple(check_int("image_shape", size, 1) for size in image_shape)
 
 
 def batch_shape(shape: tuple[int, ...], name: str, image_shape: tuple[int, ...] | None) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from croupier.rows.arrow_types import plain_type
 from croupier.rows.numeric import element_type, fill_value, is_spark_vector, needs_fill, numbers_in
-from croupier.runtime.arguments import whole
+from croupier.runtime.arguments import check_int
 from croupier.sources.parquet.survey import Group, constant_width
 from croupier.sources.parquet.widening import exact_common_dtype
 
@@ -52,7 +52,7 @@ class Selection:
             raise ValueError(f"columns must name at least one column in each entry, but got {columns!r:.80}.")
         self.names = list(dict.fromkeys(name for value in self.columns.values() for name in _names(value)))
         self._shapes = {
-            name: tuple(whole(f"shapes[{name!r}]", size, 1) for size in (shape if np.iterable(shape) else (shape,)))
+            name: tuple(check_int(f"shapes[{name!r}]", size, 1) for size in (shape if np.iterable(shape) else (shape,)))
             for name, shape in self._by_column("shapes", shapes or {}).items()
         }
         self._fills = self._by_column("fill_null", fill_null) if isinstance(fill_null, Mapping) else {}
@@ -105,19 +105,19 @@ class Selection:
             if (dtype.kind != "f" if shape is not None else tensors and _is_ragged(schema.field(name).type))
         )
 
-    def settle(self, schema: Any, nullable: frozenset[str], tensors: bool) -> list[Column]:
+    def resolve(self, schema: Any, nullable: frozenset[str], tensors: bool) -> list[Column]:
         if tensors and nullable:
             raise needs_fill(min(nullable))
-        sources, settled = self.sources(schema), []
+        sources, resolved = self.sources(schema), []
         for key, value in self.columns.items():
             parts = tuple(sources[name] for name in _names(value))
             dtypes = {part.name: part.dtype for part in parts if part.shape is not None}
             if isinstance(value, str):
                 dense = value in dtypes and value not in nullable
-                settled.append(Column(key, parts, dtypes[value] if dense else None, parts[0].shape or ()))
+                resolved.append(Column(key, parts, dtypes[value] if dense else None, parts[0].shape or ()))
             else:
-                settled.append(_stacked(key, parts, dtypes, nullable, schema))
-        return settled
+                resolved.append(_stacked(key, parts, dtypes, nullable, schema))
+        return resolved
 
 
 def decoded_sizes(schema: Any, groups: Sequence[Group], columns: Sequence[Column] | None = None) -> list[int]:

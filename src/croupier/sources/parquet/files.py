@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from croupier.runtime.pool import Lanes
+from croupier.runtime.pool import TaskQueue
 from croupier.runtime.threads import parallel_map, threads_at_hand
 from croupier.sources.listing import File, Listing
 from croupier.sources.parquet.errors import with_retries
@@ -78,8 +78,8 @@ class ParquetFiles:
         """Call `read` for each item: on all cores, or many more at a time where each waits for a network."""
         if self.storage.local:
             return parallel_map(lambda i: read(items[i]), len(items))
-        lanes = Lanes(_REMOTE_REQUESTS)
-        return [task.result() for task in [lanes.submit(partial(read, item)) for item in items]]
+        queue = TaskQueue(_REMOTE_REQUESTS)
+        return [task.result() for task in [queue.submit(partial(read, item)) for item in items]]
 
     def _first_open(self, file: File) -> tuple[str, Version, Any]:
         def read() -> tuple[str, Version, Any]:

@@ -39,7 +39,7 @@ class StatedSizes:
     def __init__(self, footer: Any) -> None:
         footer.write_metadata_file(sink := pa.BufferOutputStream())
         self._data, self._columns = thrift.parts_of(sink.getvalue())[1], footer.num_columns
-        found: thrift.Found = []
+        found: thrift.Spans = []
         thrift.walk(self._data, 0, thrift.STRUCT, {4: {1: {3: _CHUNK}}}, found)
         starts = [start for entry, start, _ in found if entry == "statistics"]
         self._starts = starts if len(starts) == footer.num_row_groups * self._columns else None
@@ -54,7 +54,7 @@ class StatedSizes:
             return None
 
     def _leaf(self, start: int) -> _Leaf:
-        found: thrift.Found = []
+        found: thrift.Spans = []
         thrift.walk(self._data, start, thrift.STRUCT, _STATISTICS, found)
         at = {name: start for name, start, _ in found}
         levels = (thrift.counts(self._data, at[name]) if name in at else [] for name in ("repetitions", "definitions"))

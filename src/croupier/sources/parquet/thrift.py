@@ -10,7 +10,7 @@ _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, STR
 
 Plan = dict[int, Any]
 """The fields of a struct that are to be found, by number: each has a name, or the plan of the structs in it."""
-Found = list[tuple[Any, int, int]]
+Spans = list[tuple[Any, int, int]]
 """For each such field, its entry in the plan and where its value starts and stops, in the order in which they stop."""
 
 Fields = dict[int, tuple[int, bytes]]
@@ -27,7 +27,7 @@ def number(data: bytes, at: int) -> tuple[int, int]:
     return value | data[at] << shift, at + 1
 
 
-def spelled(value: int) -> bytes:
+def varint(value: int) -> bytes:
     """An unsigned varint. A signed integer that is not negative is stored doubled."""
     out = bytearray()
     while value > 0x7F:
@@ -53,7 +53,7 @@ def counts(data: bytes, at: int) -> list[int]:
     return values
 
 
-def walk(data: bytes, at: int, kind: int, plan: Plan, found: Found) -> int:
+def walk(data: bytes, at: int, kind: int, plan: Plan, found: Spans) -> int:
     """Where the value at `at` stops."""
     if kind == STRUCT:
         field = 0
@@ -105,7 +105,7 @@ def struct_of(fields: Fields) -> bytes:
     """The inverse of `fields_of`."""
     out, last = bytearray(), 0
     for field, (kind, value) in sorted(fields.items()):
-        out += bytes([field - last << 4 | kind]) if field - last < 16 else bytes([kind]) + spelled(2 * field)
+        out += bytes([field - last << 4 | kind]) if field - last < 16 else bytes([kind]) + varint(2 * field)
         out, last = out + value, field
     return bytes(out + b"\0")
 
@@ -121,7 +121,7 @@ def structs_in(data: bytes) -> list[Fields]:
 
 def list_header(count: int) -> bytes:
     """Return what comes before `count` structs in a list."""
-    return bytes([min(count, 15) << 4 | STRUCT]) + spelled(count) * (count >= 15)
+    return bytes([min(count, 15) << 4 | STRUCT]) + varint(count) * (count >= 15)
 
 
 def list_of(structs: list[Fields]) -> bytes:

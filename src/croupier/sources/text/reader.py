@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from croupier.kernels.cpu import text as kernels
 from croupier.rows.arrow import ArrowRows
-from croupier.runtime.memory import FRESH, Array, Memory
+from croupier.runtime.memory import FRESH, Allocator, Array
 from croupier.sources.text.dialect import Dialect
 
 SPARE_BYTES = kernels.PADDING + 2  # And room for a last line end.
@@ -40,13 +40,13 @@ class TextReader:
         self._pending: Array = np.frombuffer(pending, _BYTE)
         self.line_end, self._line = line_end, line
 
-    def chunks(self, size: int, memory: Memory = FRESH) -> Iterator[Chunk]:
+    def chunks(self, size: int, allocator: Allocator = FRESH) -> Iterator[Chunk]:
         """Chunks of about `size` bytes of text, and of no more than that in offsets."""
         ends, last = np.zeros(max(2, size // 16), np.int64), False
         while not last or len(self._pending):
             held = len(self._pending)
             wanted = size if held < size else min(2 * held, max(held, self._limit) + 2)
-            text = memory.empty((wanted + SPARE_BYTES,), _BYTE)
+            text = allocator.empty((wanted + SPARE_BYTES,), _BYTE)
             text[:held] = self._pending
             while held < wanted and not last:
                 got = self._stream.readinto(text[held:wanted].data)

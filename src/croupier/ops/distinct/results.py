@@ -21,7 +21,7 @@ class Wanted(NamedTuple):
 INVERSE = Wanted(inverse=True)
 
 
-class Found(NamedTuple):
+class Uniques(NamedTuple):
     """Distinct values. Where an output is wanted but missing, `inverse` is there to derive it from."""
 
     values: Array
@@ -31,14 +31,14 @@ class Found(NamedTuple):
     counts: Any = None
 
 
-def completed(found: Found, wanted: Wanted) -> Found:
+def completed(found: Uniques, wanted: Wanted) -> Uniques:
     values, index, inverse, counts = found
     if wanted.first and index is None:
         index = np.empty(len(values), np.int64)
         kernels.first_places(inverse, index)
     if wanted.counts and counts is None:
         counts = counted(inverse, 0, len(values))
-    return Found(values, index, inverse, counts)
+    return Uniques(values, index, inverse, counts)
 
 
 def counted(x: Array, bias: int, keys: int) -> Array:

@@ -5,16 +5,16 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from croupier.loading.buffer import ShuffleBuffer
-from croupier.loading.feed import Feed, Group, Pace, check_drop_last
+from croupier.loading.buffer.shuffle_buffer import ShuffleBuffer
+from croupier.loading.buffer.stores import check_signature
+from croupier.loading.feeds.base import Feed, Slab, SlabSizer, check_drop_last
+from croupier.loading.feeds.segments import Segment, slabs_of
 from croupier.loading.ranks import job_world_size
-from croupier.loading.stores import check_form
-from croupier.loading.stretches import Stretch, regroup
-from croupier.order.dealing import Deal, Hand, History, Table, rows_dealt
-from croupier.order.seeds import Parts
+from croupier.order.dealing import BatchRange, EpochPlan, History, ShardSpec, rows_dealt
+from croupier.order.seeds import SeedTuple
 from croupier.order.span import IN_ORDER, Span
 from croupier.rows.base import Rows, rows_of
-from croupier.runtime.arguments import whole
+from croupier.runtime.arguments import check_int
 
 # Stored states depend on these two. Rows leave the buffer in lots that do not depend on the batch size, so that a
 # state loads under any other.
@@ -22,12 +22,12 @@ _LOTS_IN_BUFFER = 32
 _MOST_LOT_ROWS = 1 << 14
 
 
-class Chunks(NamedTuple):
+class Stream(NamedTuple):
     make_chunks: Callable[[int], Iterable[Any]]
     length: int | None
 
 
-def from_chunks(make_chunks: Callable[[int], Iterable[Any]], *, length: int | None = None) -> Chunks:
+def from_chunks(make_chunks: Callable[[int], Iterable[Any]], *, length: int | None = None) -> Stream:
     """A stream, as data for a `Loader`, which shuffles it through a buffer within its `memory`.
 
     `make_chunks(epoch)` yields containers of rows, all of one form. It must yield the same ones whenever it gets the
@@ -38,23 +38,23 @@ def from_chunks(make_chunks: Callable[[int], Iterable[Any]], *, length: int | No
             f"make_chunks must be a function of the epoch, but got {type(make_chunks).__name__}. "
             "Pass the generator function, not its result."
         )
-    return Chunks(make_chunks, None if length is None else whole("length", length))
+    return Stream(make_chunks, None if length is None else check_int("length", length))
 
 
-class _OpenDeal:
-    """A `Deal` whose length becomes known only when the stream ends."""
+class _OpenPlan:
+    """A `EpochPlan` whose length becomes known only when the stream ends."""
 
-    def __init__(self, history: History, table: Table) -> None:
-        self.history, self.table = history, table
-        self._deal = Deal(sys.maxsize, history, table)
+    def __init__(self, history: History, shard: ShardSpec) -> None:
+        self.history, self.shard = history, shard
+        self._deal = EpochPlan(sys.maxsize, history, shard)
         self.steps = self.batches = self._deal.steps
 
     def end_at(self, length: int) -> None:
-        self._deal = Deal(length, self.history, self.table)
+        self._deal = EpochPlan(length, self.history, self.shard)
         self.steps = self.batches = self._deal.steps
 
-    def hand(self, step: int, most: int) -> Hand:
-        return self._deal.hand(step, most)
+    def batch_range(self, step: int, most: int) -> BatchRange:
+        return self._deal.batch_range(step, most)
 
     def after(self, steps: int) -> tuple[History, bool]:
         return self._deal.after(steps)
@@ -63,11 +63,11 @@ class _OpenDeal:
 class StreamFeed(Feed):
     """`make_chunks` runs on the consumer's thread."""
 
-    def __init__(self, chunks: Chunks, memory: int) -> None:
+    def __init__(self, chunks: Stream, memory: int) -> None:
         self._make_chunks, self.length, self._memory = *chunks, memory
-        self.slab_limit = memory // 64
+        self.slab_room = memory // 10
 
-    def order(self) -> dict[str, Any]:
+    def fingerprint(self) -> dict[str, Any]:
         return {"stream": True, "length": self.length, "memory": self._memory}
 
     def check_sharding(self) -> None:
@@ -79,18 +79,20 @@ class StreamFeed(Feed):
     def outer_world_size(self) -> int:
         return job_world_size()
 
-    def deal(self, history: History, table: Table) -> _OpenDeal:
-        return _OpenDeal(history, table)
+    def plan(self, history: History, shard: ShardSpec) -> _OpenPlan:
+        return _OpenPlan(history, shard)
 
-    def groups(self, seed: Parts | None, epoch: int, deal: _OpenDeal, pace: Pace) -> Generator[Group, None, None]:
-        yield from regroup(self._stretches(self._lots(seed, epoch), deal), deal, pace)
+    def slabs(
+        self, seed: SeedTuple | None, epoch: int, plan: _OpenPlan, batches_per_slab: SlabSizer
+    ) -> Generator[Slab, None, None]:
+        yield from slabs_of(self._segments(self._portions(seed, epoch), plan), plan, batches_per_slab)
 
     def _chunks(self, epoch: int) -> Iterator[Rows]:
-        form, count = None, 0
+        signature, count = None, 0
         for chunk in self._make_chunks(epoch):
             rows = rows_of(chunk)
             if rows.length:
-                check_form(rows.form(), form := form or rows.form())
+                check_signature(rows.signature(), signature := signature or rows.signature())
                 count += rows.length
                 if self.length is not None and count > self.length:
                     break
@@ -101,7 +103,7 @@ class StreamFeed(Feed):
                 f"from_chunks was given length={self.length}, but the stream has {found} rows. Correct it."
             )
 
-    def _lots(self, seed: Parts | None, epoch: int) -> Iterator[Rows]:
+    def _portions(self, seed: SeedTuple | None, epoch: int) -> Iterator[Rows]:
         """The stream's rows in their order, in memory that `make_chunks` cannot overwrite."""
         buffer = None
         for rows in self._chunks(epoch):
@@ -109,7 +111,7 @@ class StreamFeed(Feed):
                 yield rows_of(rows.take(Span(IN_ORDER, 0, rows.length)))
                 continue
             if buffer is None:
-                capacity = max(1, self._memory // (2 * -(-rows.size() // rows.length) + 16))
+                capacity = max(1, self._memory // (2 * -(-rows.nbytes() // rows.length) + 16))
                 buffer = ShuffleBuffer(capacity, max(1, min(capacity // _LOTS_IN_BUFFER, _MOST_LOT_ROWS)), seed=seed)
             for start in range(0, rows.length, buffer.batch_size):  # A large chunk must not swell the buffer.
                 buffer.add_rows(rows.part(start, min(rows.length, start + buffer.batch_size)))
@@ -120,18 +122,18 @@ class StreamFeed(Feed):
             while buffer.can_retrieve():
                 yield rows_of(buffer.retrieve())
 
-    def _stretches(self, lots: Iterator[Rows], deal: _OpenDeal) -> Iterator[Stretch]:
+    def _segments(self, portions: Iterator[Rows], plan: _OpenPlan) -> Iterator[Segment]:
         """Skip what was dealt, and hold a batch back, so that the last batch is known to be the last."""
-        dealt = rows_dealt(deal.history)
-        held: deque[Stretch] = deque()
+        dealt = rows_dealt(plan.history)
+        held: deque[Segment] = deque()
         position = 0
         try:
-            for rows in lots:
+            for rows in portions:
                 skip = max(0, dealt - position)
                 if skip < rows.length:
-                    held.append(Stretch(rows, IN_ORDER, skip, rows.length, position + skip))
+                    held.append(Segment(rows, IN_ORDER, skip, rows.length, position + skip))
                 position += rows.length
-                while len(held) > 1 and position - held[1].position >= deal.table.batch_size:
+                while len(held) > 1 and position - held[1].position >= plan.shard.batch_size:
                     yield held.popleft()
         except Exception:
             yield from held
@@ -141,6 +143,6 @@ class StreamFeed(Feed):
                 f"The state says that {dealt} rows were dealt, but the stream now has {position}. make_chunks must "
                 "yield the same chunks whenever it gets the same epoch."
             )
-        check_drop_last(position, deal.table)
-        deal.end_at(position)
+        check_drop_last(position, plan.shard)
+        plan.end_at(position)
         yield from held

@@ -8,7 +8,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,10 +15,7 @@ from helpers import run_python
 
 import croupier
 from croupier.kernels.cpu.jit import factory
-from croupier.runtime.ahead import ahead
-from croupier.runtime.arguments import byte_count
-from croupier.runtime.crowding import Crowding
-from croupier.runtime.pool import Lanes
+from croupier.runtime.arguments import check_size
 from croupier.runtime.threads import parallel_map, parallel_ranges
 
 needs_posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
@@ -201,31 +197,4 @@ def test_no_cache_folder_is_writable(tmp_path):
 
 def test_sizes():
     sizes = {"1GiB": 2**30, "1.5 gib": 3 * 2**29, "500MB": 5 * 10**8, "2G": 2**31, "64": 64, "7b": 7, 9: 9}
-    assert {text: byte_count("memory", text) for text in sizes} == sizes
-
-
-@pytest.mark.parametrize(
-    ("step", "cores_busy", "job_waits", "crowded"),
-    [(0.01, 4, False, True), (0.01, 1, False, False), (0.0002, 4, False, False), (0.01, 4, True, False)],
-)
-def test_jobs_stop_running_ahead_only_of_a_consumer_that_uses_every_core(
-    step, cores_busy, job_waits, crowded, monkeypatch
-):
-    now = {"wall": 0.0, "work": 0.0}
-    clock = SimpleNamespace(perf_counter=lambda: now["wall"], process_time=lambda: now["work"], thread_time=lambda: 0)
-    monkeypatch.setattr("croupier.runtime.crowding.time", clock)
-    monkeypatch.setattr("croupier.runtime.crowding.own_cores", lambda: 4)
-    crowding, seen, inline = Crowding(), [], []
-    run = crowding.run
-
-    def slowly(job):
-        now["wall"] += 0.01 * job_waits
-        return job()
-
-    crowding.run = lambda job: inline.append(1) or run(lambda: slowly(job))
-    jobs = (lambda i=i: i for i in range(600))
-    for result in crowding.watched(ahead(jobs, Lanes(1), 3, helping=True, crowding=crowding)):
-        now["wall"], now["work"] = now["wall"] + step, now["work"] + step * cores_busy
-        seen.append(result)
-    assert seen == list(range(600))
-    assert (len(inline) > 300) == crowded
+    assert {text: check_size("memory", text) for text in sizes} == sizes

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from croupier.loading.buffer.stores import Store, before_draw, check_signature, store_for
 from croupier.loading.state import check_format, field, is_count, is_counts
-from croupier.loading.stores import Store, before_draw, store_for
-from croupier.order.seeds import Seed, derive_key, seed_parts
-from croupier.rows.base import rows_of
+from croupier.order.seeds import Seed, derive_key, seed_tuple
+from croupier.rows.base import Rows, rows_of
 from croupier.rows.slabs import Cutter
-from croupier.runtime.arguments import flag, whole
+from croupier.runtime.arguments import check_bool, check_int
 
 _FORMAT, _VERSION = "croupier.ShuffleBuffer", 1
 _SLAB_BYTES = 1 << 18  # Small batches are drawn together, up to what stays in the cache until they are retrieved.
@@ -37,19 +37,19 @@ class ShuffleBuffer:
         shuffle: bool = True,
         seed: Seed | None = None,
     ) -> None:
-        self.capacity = whole("capacity", capacity, 1)
-        self.batch_size = whole("batch_size", batch_size, 1, self.capacity)
+        self.capacity = check_int("capacity", capacity, 1)
+        self.batch_size = check_int("batch_size", batch_size, 1, self.capacity)
         most = self.capacity - self.batch_size
         self.min_after_retrieve = (
-            most if min_after_retrieve is None else whole("min_after_retrieve", min_after_retrieve)
+            most if min_after_retrieve is None else check_int("min_after_retrieve", min_after_retrieve)
         )
         if self.min_after_retrieve > most:
             raise ValueError(
                 f"min_after_retrieve must be at most capacity - batch_size, {most}, but got {min_after_retrieve}: the "
                 "buffer could be too full to add to and too empty to retrieve from. Lower it, or raise capacity."
             )
-        self._shuffle = flag("shuffle", shuffle)
-        self._seed, self._seed_given = seed_parts(seed), seed is not None
+        self._shuffle = check_bool("shuffle", shuffle)
+        self._seed, self._seed_given = seed_tuple(seed), seed is not None
         self._key = derive_key(b"buffer", 0, self._seed)
         self._store: Store | None = None
         self._ready: deque[Any] = deque()  # Drawn ahead. They count as held, and as not drawn yet.
@@ -80,22 +80,19 @@ class ShuffleBuffer:
             raise RuntimeError("Nothing can be added after finish(). Make a new buffer for more rows.")
         if self._size >= self.capacity:
             raise RuntimeError(f"The buffer is full, with {self._size} rows. Retrieve some until can_add() is true.")
-        store = self._store
-        if store is None:
-            if not rows_of(chunk).length:
-                return
-            store = self._store_for(chunk)
-        count, checked = store.checked(chunk)
-        if count:
-            store.append(checked, self._size)
-            self._store, self._size = store, self._size + count
+        if not (rows := rows_of(chunk)).length:
+            return
+        store = self._store or self._store_for(rows)
+        check_signature(rows.signature(), self._signature)
+        store.append(store.prepared(rows), self._size)
+        self._store, self._size = store, self._size + rows.length
 
-    def _store_for(self, model: Any) -> Store:
-        rows = rows_of(model)
+    def _store_for(self, rows: Rows) -> Store:
+        self._signature = rows.signature()
         self._most_ready = (
-            _SLAB_BYTES // (self.batch_size * max(8, rows.row_bytes)) if self._shuffle and rows.bulk else 0
+            _SLAB_BYTES // (self.batch_size * max(8, rows.row_bytes)) if self._shuffle and rows.pure else 0
         )
-        return store_for(model, self.capacity, self._shuffle)
+        return store_for(rows, self.capacity, self._shuffle)
 
     def retrieve(self) -> Any:
         """Remove a batch and return it."""
@@ -116,7 +113,7 @@ class ShuffleBuffer:
         if batches < 2:
             return self._store.remove((self._key, self._drawn, count, self._size))
         slab = self._store.remove((self._key, self._drawn, batches * count, self._size))
-        self._ready.extend(self._cutter.cut(rows_of(slab), count))
+        self._ready.extend(self._cutter.cut(slab, count, _SLAB_BYTES))
         return self._ready.popleft()
 
     def _contents(self) -> Any:
@@ -158,9 +155,9 @@ class ShuffleBuffer:
                 f"{self._seed}. Build it as it was then."
             )
         rows = field(state, "rows", lambda value: _length(value) == size)
-        store = self._store_for(rows) if size else None
+        store = self._store_for(rows_of(rows)) if size else None
         if store:
-            store.append(store.checked(rows)[1], 0)
+            store.append(store.prepared(rows_of(rows)), 0)
         self._ready.clear()
         self._store, self._size, self._drawn, self._finished, self._as_list = store, size, drawn, finished, as_list
         self._seed, self._key = seed, derive_key(b"buffer", 0, seed)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from helpers import ROOT, run_python
 
-from croupier.loading import cuda, device
+from croupier.loading import cuda, movers
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
@@ -19,11 +19,9 @@ def test_every_kernel_in_the_interpreter():
     code = """
         import gpu_checks
         from croupier.kernels.gpu import distinct, gather, order
-        from croupier.ops import shuffle
         from croupier.rows import tensors
 
         tensors.on_gpu = lambda where: True
-        shuffle.take_few = lambda *_: None
         launched = set()
         for kernel in (order.indices_kernel, gather.gather_kernel, distinct.mark_kernel, distinct.rank_kernel):
             kernel.add_pre_run_hook(lambda *_, kernel=kernel, **__: launched.add(kernel))
@@ -37,7 +35,6 @@ def test_every_kernel_in_the_interpreter():
 @pytest.mark.parametrize("check", gpu_checks.CHECKS)
 def test_without_triton(check, monkeypatch):
     monkeypatch.setattr("croupier.rows.tensors.on_gpu", lambda where: True)
-    monkeypatch.setattr("croupier.ops.shuffle.take_few", lambda *_: None)
     for module in ("rows.cuda", "ops.distinct.on_device"):
         monkeypatch.setattr(f"croupier.{module}.has_triton", lambda: False)
     check("cpu")
@@ -91,9 +88,9 @@ def test_a_batch_is_one_transfer_that_the_consumer_waits_for(monkeypatch):
     monkeypatch.setattr(torch.cuda, "stream", lambda _: contextlib.nullcontext())
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: consumer)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda block, stream: recorded.append(stream))
-    plain = device.mover_for
+    plain = movers.mover_for
     monkeypatch.setattr(
-        device, "mover_for", lambda where: cuda.CudaMover(torch.device("cpu")) if where == "mock" else plain(where)
+        movers, "mover_for", lambda where: cuda.CudaMover(torch.device("cpu")) if where == "mock" else plain(where)
     )
     gpu_checks.host_loaders("cpu", "mock")
     assert 0 < side.record_event.call_count == consumer.wait_event.call_count <= 3 * 5

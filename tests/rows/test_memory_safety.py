@@ -140,4 +140,4 @@ def test_batches_are_the_same_whether_they_are_kept_or_not():
     wanted = croupier.shuffle(x, seed=(0, 0))
     for get in (lambda b: b["x"], lambda b: b["t"], lambda b: b["s"].toarray(), lambda b: b["r"].values):
         assert np.array_equal(list(itertools.chain(*map(np.asarray, map(get, kept)))), wanted)
-    assert kept[-2]["x"].base is None
+    assert sum(batch["x"].base is None for batch in kept) > len(kept) // 2

@@ -13,7 +13,7 @@ from croupier.runtime.memory import Array
 _GUIDES_PER_PART = 64
 
 
-class Parts:
+class ChunkIndex:
     def __init__(self, lengths: Sequence[int]) -> None:
         bounds = np.fromiter(itertools.accumulate(lengths, initial=0), np.int64, len(lengths) + 1)
         self.starts, self.ends, self.length = bounds[:-1], bounds[1:], int(bounds[-1])
@@ -26,10 +26,10 @@ class Parts:
         part = int(self.ends.searchsorted(index, "right"))
         return part, index - int(self.starts[part])
 
-    def places(self, firsts: Sequence[int] | Array, strides: Sequence[int] | int) -> "Places":
+    def places(self, firsts: Sequence[int] | Array, strides: Sequence[int] | int) -> "Addresses":
         """Where rows are, given the place of each part's first row, and the distance between its rows."""
         steps = np.zeros(len(self.ends), np.int64) + strides
-        return Places(self, np.array(firsts, np.int64) - self.starts * steps, steps)
+        return Addresses(self, np.array(firsts, np.int64) - self.starts * steps, steps)
 
     def sort(self, indices: Indices) -> tuple[Array, Array, Array]:
         """Sort indices by part, stably: where each part's begin and end, the indices in it, and where each went."""
@@ -45,10 +45,10 @@ class Parts:
         return ((part, local[bounds[part] : bounds[part + 1]]) for part in used), moved
 
 
-class Places(NamedTuple):
+class Addresses(NamedTuple):
     """A function from rows to addresses, linear within each part."""
 
-    parts: Parts
+    parts: ChunkIndex
     bases: Array
     strides: Array
 
@@ -63,7 +63,7 @@ class Places(NamedTuple):
 
 
 class _Lazy:
-    def __init__(self, places: Places, indices: Indices) -> None:
+    def __init__(self, places: Addresses, indices: Indices) -> None:
         self._places, self._indices = places, indices
 
     def __getitem__(self, part: slice) -> Array:

@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any
 
 from croupier.loading.codebook import MOST_ROWS
-from croupier.loading.feed import Feed, Group, Pace
-from croupier.loading.stretches import Stretch, regroup
+from croupier.loading.feeds.base import Feed, Slab, SlabSizer
+from croupier.loading.feeds.segments import Segment, slabs_of
 from croupier.loading.window import Layout, Window
-from croupier.order.dealing import Deal
-from croupier.order.seeds import Parts, fingerprint
+from croupier.order.dealing import EpochPlan
+from croupier.order.seeds import SeedTuple, fingerprint
 from croupier.order.windows import Block, WindowRule
-from croupier.runtime.memory import MappedRecycler, Memory
-from croupier.runtime.pool import Lanes, Task
+from croupier.runtime.memory import Allocator, MappedPool
+from croupier.runtime.pool import Task, TaskQueue
 from croupier.sources.parquet.blocks import TIGHT_MEMORY, BlockReader
 from croupier.sources.parquet.columns import decoded_sizes
 from croupier.sources.parquet.scan import ParquetScan
@@ -30,7 +30,7 @@ class ParquetFeed(Feed):
         self._arguments = scan, memory, tensors, background
         self._scan, self.memory, self._background = scan, memory, background
         self.row_groups, nullable = scan.survey(scan.selection.null_checks(scan.schema, tensors))
-        self.columns = scan.selection.settle(scan.schema, nullable, tensors)
+        self.columns = scan.selection.resolve(scan.schema, nullable, tensors)
         self.sizes = sizes = decoded_sizes(scan.schema, self.row_groups, self.columns)
         rows = [group.rows for group in self.row_groups]
         self.length = sum(rows)
@@ -44,7 +44,7 @@ class ParquetFeed(Feed):
         self._layout = Layout(
             self.columns, self.row_bytes, {name: scan.schema.field(name).type for name in self._coded}
         )
-        self.slab_limit = max(memory // 64, min(memory // 40, (memory - TIGHT_MEMORY) // 24))
+        self.slab_room = 6 * max(memory // 64, min(memory // 40, (memory - TIGHT_MEMORY) // 24))
         files: list[tuple[Any, ...]] = [
             (scan.columns.files.relative(part), part.version.size, part.group_rows)
             for part in scan.columns.files.files
@@ -59,50 +59,52 @@ class ParquetFeed(Feed):
             "decoded sizes": fingerprint(tuple(sizes)),
             "memory": memory,
         }
-        self._lanes = Lanes(1)
+        self._queue = TaskQueue(1)
         self._only_window: Window | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ParquetFeed, self._arguments
 
-    def order(self) -> dict[str, Any]:
+    def fingerprint(self) -> dict[str, Any]:
         return self._order
 
-    def groups(self, seed: Parts | None, epoch: int, deal: Deal, pace: Pace) -> Generator[Group, None, None]:
-        if not deal.batches:
+    def slabs(
+        self, seed: SeedTuple | None, epoch: int, plan: EpochPlan, batches_per_slab: SlabSizer
+    ) -> Generator[Slab, None, None]:
+        if not plan.batches:
             return
         windows = self.rule.windows(seed)
         starts = [0, *itertools.accumulate(sum(stop - start for _, start, stop in window) for window in windows)]
-        first, last = deal.hand(0, 1), deal.hand(deal.batches - 1, 1)
+        first, last = plan.batch_range(0, 1), plan.batch_range(plan.batches - 1, 1)
         visits: dict[int, list[tuple[int, int]]] = {}
-        for start, stop in deal.locate(first.start, last.start + last.size):
+        for start, stop in plan.locate(first.start, last.start + last.size):
             for number in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop)):
                 visits.setdefault(number, []).append((max(start, starts[number]), min(stop, starts[number + 1])))
         scan = self._scan
         reader = BlockReader(scan.columns, scan.schema, self.row_groups, scan.filter, self.memory, self._coded)
         size = min(self.rule.capacity, sum(self.sizes)) * 9 // 8 if self._layout.in_arrow else 0
         room = max(b - a for a, b in itertools.pairwise(starts)), size
-        memory = MappedRecycler(self.rule.capacity * 3 // 2)
+        memory = MappedPool(self.rule.capacity * 3 // 2)
         jobs = (partial(self._decode, reader, windows[number], room, memory) for number in visits)
-        decoder = _Decoder(jobs, self._lanes if self._background else None)
+        decoder = _Decoder(jobs, self._queue if self._background else None)
 
-        def stretches() -> Iterator[Stretch]:
+        def segments() -> Iterator[Segment]:
             for (number, ranges), window in zip(visits.items(), decoder, strict=True):
                 order = self.rule.order(seed, number, window.length)
                 for start, stop in ranges:
-                    yield Stretch(window, order, start - starts[number], stop - starts[number], start)
+                    yield Segment(window, order, start - starts[number], stop - starts[number], start)
 
         try:
-            for group in regroup(stretches(), deal, pace):
+            for group in slabs_of(segments(), plan, batches_per_slab):
                 yield group
                 decoder.look_ahead()
         finally:
             reader.cancelled = True
 
-    def _decode(self, reader: BlockReader, blocks: list[Block], room: tuple[int, int], memory: Memory) -> Window:
+    def _decode(self, reader: BlockReader, blocks: list[Block], room: tuple[int, int], allocator: Allocator) -> Window:
         if self._only_window is not None:
             return self._only_window
-        window = Window(self._layout, [stop - start for _, start, stop in blocks], room, memory)
+        window = Window(self._layout, [stop - start for _, start, stop in blocks], room, allocator)
         reader.read(blocks, window.store)
         if not reader.cancelled:  # An unfinished window is never closed, so nothing can be taken from it.
             window.close()
@@ -114,16 +116,16 @@ class ParquetFeed(Feed):
 class _Decoder:
     """Yields windows, and decodes each while the one before is dealt. At most two exist at a time."""
 
-    def __init__(self, jobs: Iterator[Callable[[], Window]], lanes: Lanes | None) -> None:
-        self._jobs, self._lanes = jobs, lanes
+    def __init__(self, jobs: Iterator[Callable[[], Window]], queue: TaskQueue | None) -> None:
+        self._jobs, self._queue = jobs, queue
         self._next: Task[Window] | None = None
         self._recent: list[weakref.ref[Window]] = []
 
     def look_ahead(self) -> None:
         """Start on the next window, if nothing needs the one before the current one any more."""
-        if self._next is None and self._lanes and sum(ref() is not None for ref in self._recent) < 2:
+        if self._next is None and self._queue and sum(ref() is not None for ref in self._recent) < 2:
             job = next(self._jobs, None)
-            self._next = None if job is None else self._lanes.submit(job)
+            self._next = None if job is None else self._queue.submit(job)
 
     def __iter__(self) -> Iterator[Window]:
         while True:

@@ -1,0 +1,1 @@
+"""The shuffling buffer, and where it keeps its rows."""

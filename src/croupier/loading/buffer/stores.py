@@ -1,0 +1,183 @@
+"""Where a ShuffleBuffer keeps its rows. Each kind of store gives the same rows for the same draws."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from croupier.kernels.cpu.buffer import draw_out
+from croupier.order.span import IN_ORDER, Span
+from croupier.rows.base import Rows, copy_of, join, rows_of
+from croupier.rows.chain import chained
+from croupier.rows.nested import NestedRows
+from croupier.rows.shortcuts import array_of
+from croupier.rows.structure import Node
+from croupier.runtime.memory import address, aligned
+
+Draw = tuple[int, int, int, int]
+"""The key, the number of rows drawn so far, the number to draw, and the number held."""
+
+
+def check_signature(signature: str, wanted: str) -> None:
+    if signature != wanted:
+        raise TypeError(
+            f"Each chunk must be like the first, which was: {wanted}. This one is: {signature}. Convert it."
+        )
+
+
+class Store:
+    """This holds rows that are like a model's."""
+
+    def __init__(self, model: Rows, capacity: int) -> None:
+        pass
+
+    def prepared(self, rows: Rows) -> Any:
+        """Return a chunk of the right signature as `append` takes it, or raise if it cannot be added after all."""
+        return rows
+
+    def append(self, chunk: Any, size: int) -> None:
+        """Copy a prepared chunk in, after the `size` rows that are held."""
+        raise NotImplementedError
+
+    def remove(self, draw: Draw) -> Any:
+        raise NotImplementedError
+
+    def contents(self, size: int) -> Any:
+        """Return a copy of the rows, in the order in which draws count them."""
+        raise NotImplementedError
+
+
+class ArrayStore(Store):
+    """This holds rows that are plain bytes in one array, so a row costs one cache miss at any capacity."""
+
+    def __init__(self, model: Rows, capacity: int) -> None:
+        empty: Any = rows_of(model.take(np.empty(0, np.int64)))
+        self._from_array = empty.from_array
+        self._array, self._capacity, self._width = empty.as_array(), capacity, model.row_bytes
+
+    def prepared(self, rows: Rows) -> Any:
+        if (array := array_of(rows)) is None and (array := array_of(rows := rows_of(copy_of(rows)))) is None:
+            if not isinstance(rows.data, np.ndarray):
+                raise TypeError("This chunk requires a gradient, but the first did not. Detach it.")
+            return rows.data
+        return array
+
+    def append(self, chunk: Any, size: int) -> None:
+        end, old = size + len(chunk), self._array
+        if end > len(old):
+            # Pages that are never written cost nothing, so this takes the whole capacity unless that is absurd.
+            wanted = min(self._capacity + len(chunk), max(4 * end, (1 << 30) // max(1, self._width)))
+            rows = max(wanted, end + end // 8)
+            self._array = np.ndarray((rows, *old.shape[1:]), old.dtype, aligned(rows * self._width))
+            self._array[:size] = old[:size]
+        self._array[size:end] = chunk
+
+    def remove(self, draw: Draw) -> Any:
+        out = np.empty((draw[2], *self._array.shape[1:]), self._array.dtype)
+        draw_out(*draw, address(self._array), self._width, address(out))
+        return self._from_array(out)
+
+    def contents(self, size: int) -> Any:
+        return self._from_array(self._array[:size].copy())
+
+
+def _numbers(capacity: int) -> ArrayStore:
+    return ArrayStore(rows_of(np.zeros(1, np.int64)), capacity)
+
+
+class LogStore(Store):
+    """Any container. Chunks go to a log, and only their row numbers are drawn.
+
+    Short parts of the log are merged, so that there are few. When a third of it is dead, it is rewritten.
+    """
+
+    _FANOUT = 8
+
+    def __init__(self, model: Rows, capacity: int) -> None:
+        self._numbers = _numbers(capacity)
+        self._log: list[Rows] = []
+        self._logged = 0
+
+    def append(self, chunk: Any, size: int) -> None:
+        if self._logged > size + size // 2:
+            self._log, self._logged = [rows_of(self.contents(size))] if size else [], size
+            self._numbers.append(np.arange(size), 0)
+        log, rows = self._log, chunk
+        log.append(rows_of(copy_of(rows)))
+        self._numbers.append(np.arange(self._logged, self._logged + rows.length), size)
+        self._logged += rows.length
+        while len(log) >= self._FANOUT and log[-self._FANOUT].length <= sum(
+            part.length for part in log[1 - self._FANOUT :]
+        ):
+            log[-self._FANOUT :] = [rows_of(join([part.data for part in log[-self._FANOUT :]]))]
+        self._rows = chained(log.copy())
+
+    def remove(self, draw: Draw) -> Any:
+        return self._rows.take(self._numbers.remove(draw))
+
+    def contents(self, size: int) -> Any:
+        return self._rows.take(self._numbers.contents(size))
+
+
+class QueueStore(Store):
+    """Any container, first in, first out."""
+
+    def __init__(self, model: Rows, capacity: int) -> None:
+        self._queue: deque[Rows] = deque()
+        self._used = 0
+
+    def append(self, chunk: Any, size: int) -> None:
+        self._queue.append(rows_of(copy_of(chunk)))
+
+    def remove(self, draw: Draw) -> Any:
+        parts, wanted = [], draw[2]
+        while wanted:
+            rows, start = self._queue[0], self._used
+            self._used = min(rows.length, start + wanted)
+            parts.append(rows.take(Span(IN_ORDER, start, self._used - start)))
+            wanted -= self._used - start
+            if self._used == rows.length:
+                self._queue.popleft()
+                self._used = 0
+        return join(parts)
+
+    def contents(self, size: int) -> Any:
+        first, *rest = self._queue
+        return join([first.take(Span(IN_ORDER, self._used, first.length - self._used)), *(rows.data for rows in rest)])
+
+
+class NestedStore(Store):
+    """This has a store for each field of a structure."""
+
+    def __init__(self, node: Node, stores: list[Store]) -> None:
+        self._node, self._stores = node._replace(values=()), stores
+
+    def prepared(self, rows: Rows) -> Any:
+        nested: Any = rows if isinstance(rows, NestedRows) else rows_of(copy_of(rows))
+        return [store.prepared(nested.column(key)) for store, key in zip(self._stores, self._node.keys, strict=True)]
+
+    def append(self, chunk: Any, size: int) -> None:
+        for store, field in zip(self._stores, chunk, strict=True):
+            store.append(field, size)
+
+    def remove(self, draw: Draw) -> Any:
+        return self._node.build([store.remove(draw) for store in self._stores])
+
+    def contents(self, size: int) -> Any:
+        return self._node.build([store.contents(size) for store in self._stores])
+
+
+def before_draw(draw: Draw, drawn: list[Any], left: list[Any]) -> Any:
+    """The `contents` of a shuffling store before a draw, from the rows that it removed and those that it left."""
+    numbers, size = _numbers(draw[3]), draw[3]
+    numbers.append(np.arange(size), 0)
+    places = np.empty(size, np.int64)
+    places[np.concatenate([numbers.remove(draw), numbers.contents(size - draw[2])])] = np.arange(size)
+    return rows_of(join(drawn + left)).take(places)
+
+
+def store_for(model: Rows, capacity: int, shuffle: bool) -> Store:
+    """Return the store for chunks that are like `model`, which has rows."""
+    if isinstance(model, NestedRows):
+        return NestedStore(model.node, [store_for(field, capacity, shuffle) for field in model.children()])
+    return (QueueStore if not shuffle else LogStore if array_of(model) is None else ArrayStore)(model, capacity)

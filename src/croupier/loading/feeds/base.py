@@ -1,0 +1,80 @@
+"""Where a loader's rows come from."""
+
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
+
+from croupier.loading.cursor import Progress
+from croupier.order.dealing import BatchRange, EpochPlan, History, ShardSpec
+from croupier.order.seeds import SeedTuple
+from croupier.order.span import Order, Span
+from croupier.rows.base import Rows
+
+
+class Slab(NamedTuple):
+    """Batches that are prepared together. They all have one size."""
+
+    batch_range: BatchRange
+    rows: Rows
+    indices: Span
+    """Into `rows`, for all the batches."""
+
+
+SlabSizer = Callable[[Rows], int]
+"""Given some rows, how many batches the next group should have."""
+
+
+class Feed:
+    """The rows of every epoch, in their order."""
+
+    length: int | None
+    in_shares = False
+    pure = True
+    """Whether gathering runs none of the user's code."""
+    on_gpu = False
+    row_bytes = 64
+    slab_room = 1 << 62
+    """The slabs that exist at a time may take this many bytes, unless single batches are too large for that."""
+
+    def is_within(self, size: int) -> bool:
+        """Whether a whole epoch is known to take no more work than gathering `size` bytes."""
+        return False
+
+    def fingerprint(self) -> dict[str, Any]:
+        """What the order depends on, beside the seed and `shuffle`. A saved state must agree on all of it."""
+        raise NotImplementedError
+
+    def check_sharding(self) -> None:
+        """Raise if ranks could not agree on the rows."""
+
+    def check(self) -> None:
+        """Raise if the data has been resized."""
+
+    def hold(self) -> bool:
+        """Make the data safe for other threads to read, whatever the consumer does with it. Say if that worked."""
+        return True
+
+    def outer_world_size(self) -> int | None:
+        """Return the number of ranks, if the data itself is each rank's own part, and so depends on it."""
+        return None
+
+    def plan(self, history: History, shard: ShardSpec) -> Progress:
+        assert self.length is not None
+        return EpochPlan(self.length, history, shard, self.in_shares)
+
+    def slabs(
+        self, seed: SeedTuple | None, epoch: int, plan: Any, batches_per_slab: SlabSizer
+    ) -> Generator[Slab, None, None]:
+        """This rank's part of an epoch. `seed` includes the epoch, and is `None` for the data's own order."""
+        raise NotImplementedError
+
+
+def check_drop_last(n: int | None, shard: ShardSpec) -> None:
+    if shard.drop_last and n and n < (step := shard.batch_size * shard.world_size):
+        raise ValueError(
+            f"drop_last=True would drop all {n} rows, since a step takes {step}. Lower batch_size, or pass "
+            "drop_last=False."
+        )
+
+
+def span_of(order: Order, batch_range: BatchRange) -> Span:
+    return Span(order, batch_range.start, batch_range.batches * batch_range.size, batch_range.size, batch_range.stride)
