@@ -39,7 +39,7 @@ def _is_ours(x: Any) -> bool:
 
 
 class MaxPool2d(torch.nn.MaxPool2d):
-    """`torch.nn.MaxPool2d`, with the same arguments and results."""
+    """`MaxPool2d` replaces `torch.nn.MaxPool2d`, with the same arguments and results."""
 
     def forward(self, input: torch.Tensor) -> Any:
         if self.return_indices or not _is_ours(input):
@@ -50,7 +50,7 @@ class MaxPool2d(torch.nn.MaxPool2d):
 
 
 class AvgPool2d(torch.nn.AvgPool2d):
-    """`torch.nn.AvgPool2d`, with the same arguments and results."""
+    """`AvgPool2d` replaces `torch.nn.AvgPool2d`, with the same arguments and results."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if self.divisor_override is not None or not _is_ours(input):

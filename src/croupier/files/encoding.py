@@ -18,7 +18,7 @@ from croupier.runtime.threads import get_num_threads, serially
 
 class Encoder:
     def __init__(self, writer: Writer, chunk_bytes: int, record_bytes: int, budget: int, folder: Path) -> None:
-        """The chunks' rows depend on nothing but these sizes, so that any number of threads writes the same bytes."""
+        """Size the chunks from these arguments alone, so that any number of threads writes the same bytes."""
         self.writer, self.folder = writer, folder
         self._bytes, self._rows = chunk_bytes, max(1, chunk_bytes // max(1, record_bytes))
         self._most_threads = budget // (4 * chunk_bytes)  # A chunk is held twice while it is encoded.

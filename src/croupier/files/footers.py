@@ -14,22 +14,22 @@ _GROUP: Plan = {1: _CHUNK, 3: "rows", 5: "offset", 7: "ordinal"}
 
 
 class RowGroup(NamedTuple):
-    """An encoded row group, with the footer of a file of its own."""
+    """A `RowGroup` holds the encoded pages of a row group, with the footer of a file of its own."""
 
     pages: Any
     footer: bytes
-    found: Spans
+    spans: Spans
 
 
 def only_group(file: Any) -> RowGroup:
-    """The row group of a file that has just one."""
+    """Return the row group of a file that has just one."""
     group = RowGroup(*parts_of(file), [])
-    walk(group.footer, 0, STRUCT, {4: _GROUP}, group.found)
+    walk(group.footer, 0, STRUCT, {4: _GROUP}, group.spans)
     return group
 
 
 class Joiner:
-    """Writes row groups to a stream. Their entries for the footer wait in `entries`, an empty file."""
+    """A joiner writes row groups to a stream. Their entries for the footer wait in `entries`, an empty file."""
 
     def __init__(self, stream: Any, entries: IO[bytes]) -> None:
         self._stream, self._entries = stream, entries
@@ -37,7 +37,7 @@ class Joiner:
         stream.write(MAGIC)
 
     def add(self, group: RowGroup) -> None:
-        footer, (*fields, (_, done, end)) = group.footer, group.found
+        footer, (*fields, (_, done, end)) = group.footer, group.spans
         if footer[done] != 1 << 4 | STRUCT:
             raise AssertionError("The file does not have one row group.")
         done, entry = done + 1, bytearray()
@@ -56,9 +56,9 @@ class Joiner:
     def finish(self, empty: Any) -> None:
         """Write the footer: that of `empty`, a file with the schema and no row groups, with the groups put in."""
         _, footer = parts_of(empty)
-        found: Spans = []
-        walk(footer, 0, STRUCT, {3: "rows", 4: "groups"}, found)
-        (_, rows, after_rows), (_, groups, after_groups) = found
+        spans: Spans = []
+        walk(footer, 0, STRUCT, {3: "rows", 4: "groups"}, spans)
+        (_, rows, after_rows), (_, groups, after_groups) = spans
         count = self._groups
         head = footer[:rows] + varint(2 * self._rows) + footer[after_rows:groups]
         head += list_header(count)

@@ -1,4 +1,4 @@
-"""What a shuffle reads: the common form of its inputs, and how they are found."""
+"""What a shuffle reads: what all its inputs have in common, and how they are found."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -12,30 +12,30 @@ from croupier.sources.listing import Listing, list_files
 from croupier.sources.storage import Paths, redacted
 
 RECORD_BYTES = 48
-"""What it takes to keep track of a record, beside its own bytes."""
+"""Keeping track of a record takes this many bytes, beside its own."""
 
 Progress = Callable[[str, int, int | None], None]
-"""Takes the name of a phase, how many more units of it are done, and how many it has."""
+"""A progress callback takes the name of a phase, how many more units of it are done, and how many it has."""
 
 
 class Piece(NamedTuple):
-    """Consecutive records, which a task can read by itself."""
+    """A piece is a run of consecutive records that a task can read by itself."""
 
     records: int
     size: int
-    """In memory."""
+    """The records take this many bytes in memory."""
     read: Callable[[], Iterator[Any]]
-    """Yields the records as Arrow tables."""
+    """Calling `read` yields the records as Arrow tables."""
 
 
 class Writer(Protocol):
-    """How tables of records become an output file."""
+    """A writer turns tables of records into an output file."""
 
     def rows(self, table: Any) -> Rows:
-        """A table of records, to be gathered for `encode`."""
+        """Wrap a table of records, to be gathered for `encode`."""
 
     def encode(self, gathered: Any, allocator: Allocator) -> Any:
-        """Some rows, ready to be written. Several threads call this at once."""
+        """Return gathered rows, ready to be written. Several threads call this at once."""
 
     def open(self, stream: Any, folder: Path) -> AbstractContextManager[Callable[[Any], object]]:
         """Start a file, and give the function that takes what was encoded. `folder` is for temporary files."""
@@ -45,9 +45,9 @@ class Scanned(NamedTuple):
     pieces: list[Piece]
     writer: Writer
     chunk_bytes: int
-    """How much should be encoded at a time."""
+    """About this many bytes should be encoded at a time."""
     columns: int = 1
-    """Of the pieces' tables."""
+    """The pieces' tables have this many columns."""
 
 
 def find(inputs: Paths, format: str | None, output: str) -> tuple[Listing, str]:

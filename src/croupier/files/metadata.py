@@ -9,7 +9,7 @@ from pyarrow import types
 from croupier.sources.parquet.schema import UNNAMED_INDEX, Columns
 
 Entries = list[tuple[Any, Any]]
-"""The schema of each input that has some key, with the JSON value that it has for it."""
+"""Entries pair the schema of each input that has some key with the JSON value that it has for it."""
 
 _OF_PAGES = (b"content_defined_chunking",)
 
@@ -86,8 +86,8 @@ def _pandas(schema: Any, entries: Entries, inputs: int, categories: dict[str, in
         found = min(_descriptions(field, entries, "columns", "field_name"), key=lambda e: e["numpy_type"], default=None)
         if found is not None and types.is_dictionary(field.type):
             counted = {"num_categories": categories[field.name]} if field.name in categories else {}
-            facts = {"ordered": bool(field.type.ordered)} | counted
-            found = found | {"numpy_type": str(field.type.index_type), "metadata": facts}
+            details = {"ordered": bool(field.type.ordered)} | counted
+            found = found | {"numpy_type": str(field.type.index_type), "metadata": details}
         elif found is None and field.name in index:
             found = {"name": None if field.name == UNNAMED_INDEX else field.name, "field_name": field.name}
             found |= {"pandas_type": str(field.type), "numpy_type": str(field.type), "metadata": None}
@@ -104,7 +104,7 @@ def _pandas(schema: Any, entries: Entries, inputs: int, categories: dict[str, in
 
 
 def _spark(schema: Any, entries: Entries) -> Any:
-    """Spark takes this for the whole schema, so it must describe every column."""
+    """Return Spark's metadata, or `None` unless it describes every column: Spark takes it for the whole schema."""
     fields: list[Any] = []
     for field in schema:
         plain = {"int64": "long", "string": "string"}.get(str(field.type))
@@ -118,7 +118,7 @@ def _spark(schema: Any, entries: Entries) -> Any:
 
 
 def _hugging_face(schema: Any, entries: Entries) -> Any:
-    """Only the features are kept, since a fingerprint stands for the rows in their old order."""
+    """Keep only the features, since a fingerprint stands for the rows in their old order."""
     features: dict[str, Any] = {}
     for own, value in entries:
         for name, feature in value["info"]["features"].items():
@@ -128,13 +128,13 @@ def _hugging_face(schema: Any, entries: Entries) -> Any:
 
 
 def _geo(schema: Any, entries: Entries) -> Any:
-    """A bounding box is optional, and an empty list of geometry types means that they are not known."""
+    """Merge GeoParquet's metadata. A bounding box is optional, and an empty list of geometry types means unknown."""
     columns: dict[str, Any] = {}
     for _, value in entries:
-        for name, facts in value["columns"].items():
-            facts = {key: fact for key, fact in facts.items() if key != "bbox"}
-            vague: Any = facts | {"geometry_types": []}
-            if columns.setdefault(name, facts) != facts:
+        for name, column in value["columns"].items():
+            column = {key: item for key, item in column.items() if key != "bbox"}
+            vague: Any = column | {"geometry_types": []}
+            if columns.setdefault(name, column) != column:
                 if columns[name] | {"geometry_types": []} != vague:
                     return None
                 columns[name] = vague

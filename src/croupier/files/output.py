@@ -22,11 +22,11 @@ _SHARD = re.compile(r"part-\d{5,}(\..*)?")
 
 
 class Target(NamedTuple):
-    """One file that is being written."""
+    """A target is one file that is being written."""
 
     path: str
     drafts: Path | None
-    """A folder on its file system. `None` for a pipe, which is written directly."""
+    """The draft goes in this folder, on the same file system. It is `None` for a pipe, which is written directly."""
     compression: str | None
     durable: bool
 
@@ -47,7 +47,7 @@ class Target(NamedTuple):
 
 
 class Output(contextlib.ExitStack):
-    """The output of a shuffle, and the hidden folders in which it is made. Leaving the context removes those."""
+    """An `Output` is what a shuffle writes, and the hidden folders in which it is made. Its context removes those."""
 
     def __init__(
         self, name: str, shards: int | None, inputs: list[File], format: str, tmp: Any, overwrite: bool
@@ -78,13 +78,13 @@ class Output(contextlib.ExitStack):
                 f"Parquet compresses its own pages, so {name!r} could not be read. End the name with .parquet."
             )
         self.folder = (self._path if self._is_folder else self._path.parent).as_posix()
-        """The folder that will hold the output's files."""
+        """The output's files will be in this folder."""
         self._inputs = [os.path.realpath(file.path) for file in inputs]
         if not self.is_pipe:
             self._check_existing()
 
     def _check_inputs(self, replaced: list[Path]) -> None:
-        """Where some of the files to be replaced are inputs, the two must be just the same files."""
+        """Raise if some of the files to be replaced are inputs, unless the two are just the same files."""
         real, inputs = {os.path.realpath(path): path for path in replaced}, set(self._inputs)
         if inputs & real.keys() and inputs - real.keys():
             raise ValueError(
@@ -99,7 +99,7 @@ class Output(contextlib.ExitStack):
             )
 
     def _check_existing(self) -> bool:
-        """Whether there is something to replace."""
+        """Return whether there is something to replace, and raise if it must not be replaced."""
         path = self._path
         if path.is_dir():
             names = os.listdir(path)
@@ -124,7 +124,7 @@ class Output(contextlib.ExitStack):
         return folder
 
     def prepare(self) -> None:
-        """Make the folders for work, and settle `spill` and `targets`."""
+        """Make the folders for work, and set `spill` and `targets`."""
         if self.is_pipe:
             self.spill, self.targets = self._hidden(self._tmp), [Target(self.name, None, None, False)]
             return
@@ -155,7 +155,7 @@ class Output(contextlib.ExitStack):
 
 
 def _remove(folder: Path) -> None:
-    """A folder is first renamed, so that a thread which is still at work can put nothing more in it."""
+    """Remove a folder. It is first renamed, so that a thread which is still at work can put nothing more in it."""
     with signals_deferred():
         with contextlib.suppress(OSError):
             folder = folder.rename(folder.with_name(f"{folder.name}-done"))

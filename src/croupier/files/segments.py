@@ -13,13 +13,13 @@ from croupier.rows.arrow_types import index_list, view_of
 from croupier.runtime.memory import FRESH, Allocator, Array
 
 Placed = tuple[Any, Array]
-"""A table, and the position of each of its rows."""
+"""`Placed` pairs a table with the position of each of its rows."""
 Segments = list[tuple[Path, Array]]
-"""Spill files, each with the (start, stop) bytes of some segments."""
+"""`Segments` lists spill files, each with the (start, stop) bytes of some of its segments."""
 
 
 def _dictionaries(batch: Any) -> bytes:
-    """The messages that a batch needs before it."""
+    """Return the dictionary messages that a batch needs before it."""
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
         writer.write_batch(batch.slice(0, 1))
     messages = pa.ipc.MessageReader.open_stream(sink.getvalue())
@@ -54,7 +54,7 @@ class SegmentWriter(contextlib.ExitStack):
 
 
 def read_segments(segments: Segments, size: int, allocator: Allocator = FRESH) -> Iterator[Placed]:
-    """As many segments at a time as fit `size` bytes, or else one."""
+    """Yield as many segments at a time as fit `size` bytes, or else one."""
     with pa.OSFile(str(segments[0][0])) as file:
         schema = pa.ipc.read_message(file).serialize()
     room, used = np.empty(0, np.uint8), 0

@@ -32,7 +32,7 @@ _MOST_SCATTER_TASKS = 2000
 
 
 class Shuffled(NamedTuple):
-    """What `shuffle_files` did."""
+    """`Shuffled` reports what `shuffle_files` did."""
 
     records: int
     seed: int | SeedTuple
@@ -70,7 +70,7 @@ def shuffle_files(
         executor: runs the tasks. Its workers must see the inputs, `tmp` and the output at the same paths.
         progress: called with a phase's name, how many more units of it are done, and its total or `None`.
     """
-    parts, budget, name = seed_tuple(seed), check_size("memory", memory, LEAST_MEMORY), os.fspath(output)
+    seed, budget, name = seed_tuple(seed), check_size("memory", memory, LEAST_MEMORY), os.fspath(output)
     shards = None if shards is None else check_int("shards", shards, 1, 10**6)
     header, quotes = check_bool("header", header), None if quotes is None else check_bool("quotes", quotes)
     (listing, format), report = find(inputs, format, name), progress or _quiet
@@ -86,7 +86,7 @@ def shuffle_files(
             scanned = scan_parquet_inputs(listing, out.folder, budget, tasks is not None)
         else:
             scanned = scan_text(listing, TextFormat(format, header, quotes), budget, tasks, out.spill, report)
-        order = Permutation(sum(piece.records for piece in scanned.pieces), parts)
+        order = Permutation(sum(piece.records for piece in scanned.pieces), seed)
         bounds = [order.n * i // len(out.targets) for i in range(len(out.targets) + 1)]
         size = sum(piece.size for piece in scanned.pieces)
         encoder = Encoder(scanned.writer, scanned.chunk_bytes, size // (order.n or 1), budget, out.spill)
@@ -95,7 +95,7 @@ def shuffle_files(
         else:
             room = budget // 2 if format == "parquet" else budget  # Its reader and writer need the rest.
             spilled = _through_spill(scanned, order, bounds, out, encoder, room, tasks, report)
-        return Shuffled(order.n, plain_seed(parts), out.publish(), spilled)
+        return Shuffled(order.n, plain_seed(seed), out.publish(), spilled)
 
 
 def _quiet(phase: str, done: int, total: int | None) -> None:
@@ -125,7 +125,7 @@ def _scatter(
     report: Callable[[int], None],
     job: tuple[Path, int, list[Piece]],
 ) -> Array:
-    """A task: spill some pieces, the first of whose records has the given number."""
+    """Spill some pieces, as one task. The job gives the number of their first record."""
     path, first, pieces = job
 
     def placed(first: int) -> Iterator[Placed]:
@@ -141,7 +141,7 @@ def _scatter(
 def _gather(
     encoder: Encoder, memory: int, report: Callable[[int], None], job: tuple[Target, list[spill.Bucket]]
 ) -> None:
-    """A task: write one output file from its buckets."""
+    """Write one output file from its buckets, as one task."""
     parts = itertools.starmap(
         lambda table, order: (encoder.writer.rows(table), Span(order, 0, len(table))),
         spill.ordered(job[1], memory, encoder.folder),

@@ -26,7 +26,7 @@ from croupier.runtime.prefetch import one_ahead
 
 
 class Bucket(NamedTuple):
-    """The records for `length` consecutive positions, which count from 0."""
+    """A bucket holds the records for `length` consecutive positions, which count from 0."""
 
     length: int
     segments: Segments
@@ -46,7 +46,7 @@ def bucket_lengths(length: int, size: int, memory: int, most: int) -> list[int]:
 
 
 def fan_out(memory: int, columns: int) -> int:
-    """The most buckets to cut a run into. With more, a segment would be too small to be worth its calls."""
+    """Return the most buckets to cut a run into. With more, a segment would be too small to be worth its calls."""
     return min(1024, max(8, memory // 3 // ((1 << 15) + (columns << 12))))
 
 
@@ -100,7 +100,7 @@ def buckets_in(lengths: Sequence[int], spills: Sequence[tuple[Path, Array]]) -> 
 
 
 def ordered(buckets: Iterable[Bucket], memory: int, folder: Path) -> Iterator[tuple[Any, Order]]:
-    """Each bucket as a table, with the order of its rows. The next is read while the caller works on this one."""
+    """Yield each bucket as a table, with the order of its rows. The next is read while the caller works on one."""
     return one_ahead(_loaded(buckets, memory, folder, MappedPool(memory // 2)))
 
 

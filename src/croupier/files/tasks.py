@@ -17,7 +17,7 @@ def _run(task: Callable[[Callable[[int], None], Any], Any], flag: Path, job: Any
 
 
 class Tasks:
-    """The tasks that were given to an executor. Each takes a function to which it reports its progress, and a job."""
+    """`Tasks` tracks the tasks given to an executor. Each takes a function to report its progress to, and a job."""
 
     def __init__(self, executor: concurrent.futures.Executor, folder: Path) -> None:
         self._executor, self._flag = executor, folder / "stop"

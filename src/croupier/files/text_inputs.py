@@ -30,7 +30,7 @@ _MOST_CHUNK_BYTES = 1 << 23
 
 
 class _Text(NamedTuple):
-    """A file, as its counting pass found it."""
+    """A `_Text` is what the counting pass found in one file."""
 
     name: str
     dialect: Dialect
@@ -75,7 +75,7 @@ def _as_table(records: Any) -> Any:
 def _read(
     job: _Job, file: File, version: Version | None, dialect: Dialect, line_end: bytes, start: int, skip: int, count: int
 ) -> Iterator[Any]:
-    """`count` records, after the first `skip` from byte `start` on."""
+    """Yield `count` records as tables, after the first `skip` from byte `start` on."""
     with _reading(job, file, version), job.open(file) as stream:
         stream.seek(start) if stream.seekable() else stream.read(start)
         reader = TextReader(stream, redacted(file.path), dialect, job.memory // 16 + 2, line_end=line_end)
@@ -89,7 +89,7 @@ def _read(
 
 
 def _read_whole(job: _Job, file: File) -> Array:
-    """On all threads, since faulting in fresh memory costs more than reading."""
+    """Read a whole file on all threads, since faulting in fresh memory costs more than reading."""
     text = np.empty(file.size + SPARE_BYTES, np.uint8)
 
     def read(start: int, stop: int) -> None:
@@ -107,7 +107,7 @@ def _changed(file: File) -> ValueError:
 
 
 class _Counter:
-    """Counts files. While everything fits in memory it keeps the records, so that they are read only once."""
+    """A counter counts files' records. While all fit in memory it keeps them, so that they are read only once."""
 
     def __init__(
         self,
@@ -209,20 +209,20 @@ class _Writer(NamedTuple):
 
 
 def scan_text(
-    found: Listing, format: TextFormat, memory: int, tasks: Tasks | None, spool: Path, progress: Progress
+    listing: Listing, format: TextFormat, memory: int, tasks: Tasks | None, spool: Path, progress: Progress
 ) -> Scanned:
-    """`spool` is a folder for copies of pipes."""
+    """Count the records of text files, and cut them into pieces. `spool` is a folder for copies of pipes."""
     format = format._replace(header=format.header and format.name in ("csv", "tsv"))
-    job = _Job(found.storage, format, memory, math.inf if tasks is None else memory)
-    plain = all(file.size >= 0 and not kind_of(file.path).compression for file in found.files)
-    total = sum(max(0, file.size) for file in found.files)
+    job = _Job(listing.storage, format, memory, math.inf if tasks is None else memory)
+    plain = all(file.size >= 0 and not kind_of(file.path).compression for file in listing.files)
+    total = sum(max(0, file.size) for file in listing.files)
     counter = _Counter(
         job, spool, lambda size: progress("Counting", size, total if plain else None), memory * (total <= memory)
     )
-    if tasks is None or total <= memory or any(file.size < 0 for file in found.files):
-        texts = [counter.count(file) for file in found.files]
+    if tasks is None or total <= memory or any(file.size < 0 for file in listing.files):
+        texts = [counter.count(file) for file in listing.files]
     else:
-        texts = list(tasks.map(partial(_count_alone, job), found.files))
+        texts = list(tasks.map(partial(_count_alone, job), listing.files))
     headed = [text for text in texts if text.header is not None]
     for text in headed:
         ours, first = ((each.header or b"").rstrip(b"\r\n") for each in (text, headed[0]))

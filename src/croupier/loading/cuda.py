@@ -30,7 +30,7 @@ def _padded(size: int) -> int:
 
 
 class _Parcel(Allocator):
-    """One pinned block, which arrays are gathered straight into. What does not fit goes to fresh memory."""
+    """A parcel is one pinned block, which arrays are gathered straight into. What does not fit goes to fresh memory."""
 
     def __init__(self, size: int, pinned: bool) -> None:
         self.block = torch.empty(size, dtype=torch.uint8, pin_memory=pinned)
@@ -56,7 +56,7 @@ class _Parcel(Allocator):
 
 
 def _view(block: torch.Tensor, at: int, like: torch.Tensor, strides: tuple[int, ...] | None) -> torch.Tensor:
-    """A tensor on a block's memory that is no view of it to autograd, so that it has a version of its own."""
+    """Return a tensor on a block's memory that is no view of it to autograd, so that it has a version of its own."""
     empty = torch.empty(0, dtype=like.dtype, device=block.device)
     return empty.set_(block.untyped_storage(), at // like.element_size(), like.shape, strides or ())
 

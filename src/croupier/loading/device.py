@@ -14,7 +14,7 @@ from croupier.runtime.memory import Allocator
 
 
 def as_torch(leaf: Any) -> Any:
-    """A tensor on the leaf's memory, where torch can hold its values. Other leaves pass through."""
+    """Return a tensor on the leaf's memory, where torch can hold its values. Other leaves pass through."""
     if isinstance(leaf, np.generic):
         return as_torch(np.asarray(leaf)) if leaf.dtype.kind in "biufc" else leaf
     if not isinstance(leaf, np.ndarray) or leaf.dtype.char not in "?bBhHiIlLqQefdFD" or np.ma.isMaskedArray(leaf):
@@ -25,7 +25,7 @@ def as_torch(leaf: Any) -> Any:
 
 
 def as_tensors(batch: Any, name: str = "batch") -> Any:
-    """A batch with tensors wherever torch can hold its values, on the devices where those are now."""
+    """Return a batch with tensors wherever torch can hold its values, on the devices where those are now."""
     if isinstance(batch, np.ndarray | np.generic | torch.Tensor):
         return as_torch(batch)
     if (node := open_node(batch)) is not None:
@@ -47,7 +47,7 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], batch: Any) ->
 
 
 class Mover:
-    """Moves batches with torch's plain, blocking copies."""
+    """A mover moves batches to a device. The base class uses torch's plain, blocking copies."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.on_host = device, device == torch.device("cpu")

@@ -14,14 +14,14 @@ _GO_BETWEENS = ("croupier.", "torch.", "lightning.", "lightning_fabric.", *_PACK
 
 
 class Fit(NamedTuple):
-    """Where the training loop that is reading a loader stands."""
+    """A `Fit` says where the training loop that is reading a loader stands."""
 
     epoch: int
     step: int
     cycled_steps: int
-    """The steps of an epoch, if it starts over on a loader that runs out, and else 0."""
+    """An epoch has this many steps, if the loop starts over on a loader that runs out. Otherwise it is 0."""
     fetched_ahead: int
-    """The batches that it takes before it trains on them, which it does if it knows no length."""
+    """The loop takes this many batches before it trains on them, which it does if it knows no length."""
     overfits: bool
 
     def place(self, batches: int | None) -> tuple[int, int]:

@@ -16,7 +16,7 @@ def job_world_size() -> int:
 
 
 class Ranks:
-    """The `distributed`, `rank` and `world_size` arguments. torch.distributed is asked only when it is needed."""
+    """`Ranks` holds the `distributed`, `rank` and `world_size` arguments, and asks torch.distributed only if needed."""
 
     def __init__(self, distributed: bool | None, rank: int | None, world_size: int | None) -> None:
         if distributed not in (None, True, False):
@@ -32,7 +32,7 @@ class Ranks:
                 raise ValueError(f"distributed=False contradicts world_size={world_size}. Leave one of them out.")
 
     def resolve(self) -> tuple[int, int]:
-        """The rank and the world size."""
+        """Return the rank and the world size."""
         if self.given is not None:
             return self.given
         if self._distributed is False:

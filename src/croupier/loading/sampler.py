@@ -16,7 +16,7 @@ from croupier.runtime.memory import FRESH, Allocator
 
 
 class _Numbers(Rows):
-    """Row `i` is `i`."""
+    """`_Numbers` stands in for the data: its row `i` is the number `i`."""
 
     pure, row_bytes = True, 8
 
@@ -31,10 +31,10 @@ class _Numbers(Rows):
 
 
 class _StepLoader(Loader):
-    """A Loader whose place is set by counting steps."""
+    """A step loader is a Loader whose place is set by counting steps."""
 
     def plan(self) -> EpochPlan:
-        """A whole epoch's."""
+        """Return the plan of a whole epoch."""
         return EpochPlan(self._feed.length or 0, (), self._table())
 
     def start_at(self, epoch: int, step: int) -> None:
@@ -42,7 +42,7 @@ class _StepLoader(Loader):
 
 
 class BatchSampler:
-    """The row numbers of a `Loader`'s batches, as lists, for `DataLoader(dataset, batch_sampler=...)`.
+    """A `BatchSampler` lists the row numbers of a `Loader`'s batches, for `DataLoader(dataset, batch_sampler=...)`.
 
     The arguments are the Loader's. A DataLoader reads ahead of its consumer, so the sampler cannot know what has been
     used: it has no state, and takes its position from `set_epoch`, or else from a Lightning trainer.
@@ -81,7 +81,7 @@ class BatchSampler:
 
     @property
     def sampler(self) -> EpochHook:
-        """For trainers that call `dataloader.batch_sampler.sampler.set_epoch`."""
+        """Return a hook for trainers that call `dataloader.batch_sampler.sampler.set_epoch`."""
         return EpochHook(self.batch_size, self._follow_trainer)
 
     def _follow_trainer(self, epoch: int) -> None:
@@ -90,7 +90,7 @@ class BatchSampler:
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next pass."""
+        """Return the epoch of the next pass."""
         return self._next[0]
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
@@ -102,7 +102,7 @@ class BatchSampler:
         self._chosen = True
 
     def __len__(self) -> int:
-        """The number of batches in a whole epoch."""
+        """Return the number of batches in a whole epoch."""
         return len(self._loader)
 
     def __iter__(self) -> Iterator[list[int]]:

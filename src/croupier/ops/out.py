@@ -53,7 +53,7 @@ def write_out(rows: Rows, indices: Indices, out: Any) -> None:
 
 
 def _repeats(leaf: Writable, part: Any, other: Writable, earlier: Any) -> bool:
-    """Whether this is an earlier write over again, as for `(x, x)`, which must be permuted only once."""
+    """Return whether this is an earlier write over again, as for `(x, x)`, which must be permuted only once."""
     if leaf.data is other.data and part is earlier:
         return True
     mine, theirs = leaf.footprint(), other.footprint()
@@ -70,7 +70,10 @@ def _refuse_overlap(target: Array, name: str, written: list[tuple[Array, Rows, b
 
 
 def _overlaps_itself(array: Array) -> bool:
-    """Two elements meet only if, along the first axis where they differ, a later part overlaps the first."""
+    """Return whether two elements share memory.
+
+    They can only if, along the first axis where they differ, a later part overlaps the first.
+    """
     while array.ndim:
         if np.shares_memory(array[:1], array[1:]):
             return True

@@ -85,7 +85,7 @@ def shuffle(data: Data, *, seed: Seed | None = None, out: Data | None = None) ->
 @overload
 def shuffle(data: Any, *, seed: Seed | None = None, out: Any = None) -> Any: ...
 def shuffle(data: Any, *, seed: Seed | None = None, out: Any = None) -> Any:
-    """Returns a copy of `data` with its rows in random order; `data` itself does not change.
+    """Return a copy of `data` with its rows in random order; `data` itself does not change.
 
     The result equals `take(data, permutation(len(data), seed=seed))`. With `out`, the rows are written there and
     `out` is returned. `out=data` shuffles in place, with about one bit a row of extra memory.

@@ -69,25 +69,25 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    """The distinct elements of an array or tensor, or with `axis` its distinct slices, as `np.unique` gives them.
+    """Return the distinct elements of an array or tensor, or with `axis` its distinct slices, as `np.unique` does.
 
     With any `return_` flag the result is a tuple: the values, then the first index of each, the inverse, and the
     counts, as asked. `sorted=False` gives the values in their order of first appearance.
     """
     wanted = Wanted(bool(return_index), bool(return_inverse), bool(return_counts))
-    found: tuple[Any, ...]
+    result: tuple[Any, ...]
     if type(x) is np.ndarray or not is_tensor(x):
         x = exact_array(x)
-        found = _unique(x, coding_of(x.dtype) if type(x) is np.ndarray else None, wanted, axis, equal_nan, sorted)
+        result = _unique(x, coding_of(x.dtype) if type(x) is np.ndarray else None, wanted, axis, equal_nan, sorted)
     else:
-        found = _unique_tensor(x.detach() if x.requires_grad else x, wanted, axis, equal_nan, sorted)
+        result = _unique_tensor(x.detach() if x.requires_grad else x, wanted, axis, equal_nan, sorted)
     if True not in wanted:
-        return found[0]
-    return found[0], *[output for output, asked in zip(found[1:], wanted, strict=True) if asked]
+        return result[0]
+    return result[0], *[output for output, asked in zip(result[1:], wanted, strict=True) if asked]
 
 
 def _as_code_units(x: Array, traced: bool) -> bool:
-    """Whether these are strings that are quicker to compare as rows. NumPy hashes long ones well."""
+    """Return whether these are strings that are quicker to compare as rows. NumPy hashes long ones well."""
     plain = type(x) is np.ndarray and x.dtype.kind in "SU" and x.dtype.isnative
     return plain and x.size >= _MANY_STRINGS and x.itemsize > 0 and (traced or x.itemsize <= 128)
 
@@ -122,48 +122,48 @@ def _unique(
         if x.ndim > 1:
             if coding is None or not x.size:
                 return _with_numpy(x, wanted, axis, equal_nan, in_order)
-            found = _of_rows(np.ascontiguousarray(np.moveaxis(x, axis, 0)), coding, wanted, in_order)
-            return found._replace(values=np.moveaxis(found.values, 0, axis))
+            result = _of_rows(np.ascontiguousarray(np.moveaxis(x, axis, 0)), coding, wanted, in_order)
+            return result._replace(values=np.moveaxis(result.values, 0, axis))
     flat = x.ravel()
     if coding is not None and len(flat):
         by_sort = of_floats(flat, wanted) if in_order and not (wanted.first or wanted.inverse) else None
-        found = by_sort or _of_elements(flat, coding, wanted, equal_nan, in_order)
+        result = by_sort or _of_elements(flat, coding, wanted, equal_nan, in_order)
     elif _as_code_units(x, True in wanted or not in_order):
         units = np.dtype(np.uint8 if x.dtype.kind == "S" else np.uint32)  # Strings sort as rows of their code units.
-        found = _of_rows(flat.view(units).reshape(len(flat), -1), Coding(units), wanted, in_order)
-        found = found._replace(values=found.values.view(x.dtype).ravel())
+        result = _of_rows(flat.view(units).reshape(len(flat), -1), Coding(units), wanted, in_order)
+        result = result._replace(values=result.values.view(x.dtype).ravel())
     else:
         objects = type(x) is np.ndarray and x.dtype.kind == "O" and x.size
         hashed = of_objects(flat, wanted, in_order) if objects else None
-        found = hashed or _with_numpy(flat, wanted, None, equal_nan, in_order)
-    return found if x.ndim == 1 or found.inverse is None else found._replace(inverse=found.inverse.reshape(x.shape))
+        result = hashed or _with_numpy(flat, wanted, None, equal_nan, in_order)
+    return result if x.ndim == 1 or result.inverse is None else result._replace(inverse=result.inverse.reshape(x.shape))
 
 
 def _of_elements(x: Array, coding: Coding, wanted: Wanted, equal_nan: bool, in_order: bool) -> Uniques:
     bits = x if x.dtype is coding.integers else x.view(coding.integers)
     keys = coding.encode(bits if bits.flags.aligned else bits.copy())
-    if not in_order and coding.missing is None and (found := as_they_appear(keys, True in wanted)):
-        return completed(found._replace(values=found.values.view(x.dtype)), wanted)
-    found = distinct(keys, coding.bias, wanted if in_order else INVERSE)
-    values, inverse = found.values, found.inverse
+    if not in_order and coding.missing is None and (uniques := as_they_appear(keys, True in wanted)):
+        return completed(uniques._replace(values=uniques.values.view(x.dtype)), wanted)
+    uniques = distinct(keys, coding.bias, wanted if in_order else INVERSE)
+    values, inverse = uniques.values, uniques.inverse
     apart = not equal_nan and values[-1] == coding.missing
     if coding.infinity and in_order:
         values = coding.decode(values, keys, bits)
     if apart:  # Each NaN is a value of its own.
         places, last = np.flatnonzero(keys == coding.missing), len(values) - 1
         values = np.concatenate([values[:last], bits[places]])
-        index = None if found.first is None else np.r_[found.first[:last], places]
-        counts = None if found.counts is None else np.r_[found.counts[:last], np.ones_like(places)]
+        index = None if uniques.first is None else np.r_[uniques.first[:last], places]
+        counts = None if uniques.counts is None else np.r_[uniques.counts[:last], np.ones_like(places)]
         if inverse is not None:
             inverse[places] += np.arange(len(places))
-        found = Uniques(values, index, inverse, counts)
+        uniques = Uniques(values, index, inverse, counts)
     if not in_order:
         assert inverse is not None
         index = appearance_order(inverse, len(values))
-        found = Uniques(values := ArrayRows(bits).take(index), index, inverse)
-    if values is not found.values or bits is not x:
-        found = found._replace(values=values.view(x.dtype))
-    return completed(found, wanted) if wanted.first or wanted.counts else found
+        uniques = Uniques(values := ArrayRows(bits).take(index), index, inverse)
+    if values is not uniques.values or bits is not x:
+        uniques = uniques._replace(values=values.view(x.dtype))
+    return completed(uniques, wanted) if wanted.first or wanted.counts else uniques
 
 
 def _of_rows(x: Array, coding: Coding, wanted: Wanted, in_order: bool) -> Uniques:
@@ -173,8 +173,8 @@ def _of_rows(x: Array, coding: Coding, wanted: Wanted, in_order: bool) -> Unique
         # As in NumPy, a row that holds a NaN equals no other.
         inverse, groups = rank_rows(np.stack([inverse, np.arange(len(x)) * lone], axis=1), 0)
     index = None if in_order else appearance_order(inverse, groups)
-    found = completed(Uniques(np.empty((groups, 0)), index, inverse), wanted._replace(first=True))
-    return found._replace(values=ArrayRows(x).take(found.first))
+    uniques = completed(Uniques(np.empty((groups, 0)), index, inverse), wanted._replace(first=True))
+    return uniques._replace(values=ArrayRows(x).take(uniques.first))
 
 
 def _with_numpy(x: Array, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> Uniques:

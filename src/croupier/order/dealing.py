@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 History = tuple[tuple[int, int], ...]
-"""What an epoch has dealt so far: a (world size, rows dealt) pair for each change of world size."""
+"""A history says what an epoch has dealt so far: a (world size, rows dealt) pair for each change of world size."""
 
 
 class ShardSpec(NamedTuple):
-    """Who is dealt to, and how."""
+    """A shard spec says which rank a loader deals to, and in what batches."""
 
     batch_size: int
     rank: int = 0
@@ -17,7 +17,7 @@ class ShardSpec(NamedTuple):
 
 
 class BatchRange(NamedTuple):
-    """Consecutive batches of one rank: `batches` of `size` positions each, `stride` apart from `start` on."""
+    """A batch range is one rank's next `batches` batches, of `size` positions each, `stride` apart from `start` on."""
 
     start: int
     size: int
@@ -30,16 +30,16 @@ def rows_dealt(history: History) -> int:
 
 
 def share_start(rows: int, rank: int, world_size: int) -> int:
-    """Where a rank's share of `rows` begins. Lower ranks get the rows that do not divide evenly."""
+    """Return where a rank's share of `rows` begins. Lower ranks get the rows that do not divide evenly."""
     return rank * (rows // world_size) + min(rank, rows % world_size)
 
 
 class EpochPlan:
-    """The steps that remain of an epoch of `n` rows after `history`.
+    """An epoch plan lays out the steps that remain of an epoch of `n` rows after `history`.
 
     By default a step deals the next positions, split among the ranks. With `in_shares` each rank works through a
-    contiguous share of the positions that remain, so that it needs only its own part of the data; hands then count
-    within those positions, and `locate` finds them in the epoch.
+    contiguous share of the positions that remain, so that it needs only its own part of the data; batch ranges then
+    count within those positions, and `locate` finds them in the epoch.
     """
 
     def __init__(self, n: int, history: History, shard: ShardSpec, in_shares: bool = False) -> None:
@@ -62,11 +62,11 @@ class EpochPlan:
         self.batches = self.steps - bool(self._tail and self._tail[-1] <= shard.rank)
 
     def dealt(self, steps: int) -> int:
-        """The rows that the first `steps` steps deal, over all ranks."""
+        """Return how many rows the first `steps` steps deal, over all ranks."""
         return min(steps, self._full) * self._step + sum(self._tail[: max(0, steps - self._full)])
 
     def batch_range(self, step: int, most: int) -> BatchRange:
-        """This rank's batches from `step` on: as many as are alike, up to `most`."""
+        """Return this rank's batches from `step` on: as many as are alike, up to `most`."""
         rank, ranks = self.shard.rank, self.shard.world_size
         if step < self._full:
             before, rows, count = self.left - step * self._step, self._step, min(most, self._full - step)
@@ -80,7 +80,7 @@ class EpochPlan:
         return BatchRange(self.n - before + lower, size, self._step, count)
 
     def after(self, steps: int) -> tuple[History, bool]:
-        """The history once `steps` steps are dealt, and whether they finish the epoch."""
+        """Return the history once `steps` steps are dealt, and whether they finish the epoch."""
         history, rows = self.history, self.dealt(steps)
         ranks = self.shard.world_size if self.in_shares else 1  # Otherwise what remains does not depend on it.
         if rows and history and history[-1][0] == ranks:
@@ -88,10 +88,10 @@ class EpochPlan:
         return ((*history, (ranks, rows)) if rows else history), steps == self.steps
 
     def locate(self, start: int, stop: int) -> list[tuple[int, int]]:
-        """The epoch's (start, stop) ranges that hold the remaining positions from `start` to `stop`."""
+        """Return the epoch's (start, stop) ranges that hold the remaining positions from `start` to `stop`."""
         ranges, left = [(start, stop)], self.left
         for ranks, rows in reversed(self.history):
-            ranges = [found for a, b in ranges for found in _before_dealing(a, b, left, left + rows, ranks)]
+            ranges = [part for a, b in ranges for part in _before_dealing(a, b, left, left + rows, ranks)]
             left += rows
         return ranges
 
@@ -100,11 +100,11 @@ def _before_dealing(start: int, stop: int, left: int, earlier: int, ranks: int) 
     """Map a range of the `left` positions that remain back to the `earlier` ones. Each share kept its end."""
     small, larger = divmod(left, ranks)
     in_larger = larger * (small + 1)
-    found = []
+    ranges = []
     while start < stop:
         rank = start // (small + 1) if start < in_larger else larger + (start - in_larger) // small
         end = share_start(left, rank + 1, ranks)
         shift = share_start(earlier, rank + 1, ranks) - end
-        found.append((start + shift, min(stop, end) + shift))
+        ranges.append((start + shift, min(stop, end) + shift))
         start = end
-    return found
+    return ranges

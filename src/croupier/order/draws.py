@@ -14,7 +14,7 @@ _UNIFORM = np.empty((0, 2), np.int64)
 
 
 def checked_weights(weights: Any, n: int, of: str = "row") -> Array:
-    """One weight for each of `n` things, as a new float64 array."""
+    """Check that there is one valid weight for each of `n` things, and return them as a new float64 array."""
     values = np.asarray(weights.detach().cpu().double() if is_tensor(weights) else weights)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"weights must be real numbers, but got {values.dtype}. Convert them to float64.")
@@ -30,7 +30,7 @@ def checked_weights(weights: Any, n: int, of: str = "row") -> Array:
 
 
 class Weights:
-    """The chances of `n` rows, ready to be drawn from."""
+    """`Weights` holds the chances of `n` rows as an alias table, ready to be drawn from."""
 
     def __init__(self, weights: Any, n: int) -> None:
         values = checked_weights(weights, n)
@@ -41,10 +41,10 @@ class Weights:
 
 
 class Draws(Order):
-    """An endless sequence of rows out of `n`, drawn independently: by `weights`, or else uniformly."""
+    """`Draws` is an endless sequence of rows out of `n`, drawn independently: by `weights`, or else uniformly."""
 
-    def __init__(self, n: int, parts: SeedTuple, weights: Weights | None = None) -> None:
-        self._n, self._key = n, derive_key(b"draws", n, parts)
+    def __init__(self, n: int, seed: SeedTuple, weights: Weights | None = None) -> None:
+        self._n, self._key = n, derive_key(b"draws", n, seed)
         self._table = _UNIFORM if weights is None else weights.table
 
     def apply(self, values: Array) -> None:

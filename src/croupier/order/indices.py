@@ -18,7 +18,7 @@ def out_of_bounds(index: int, n: int) -> IndexError:
 
 
 def checked_index(index: Any, n: int) -> int:
-    """One index, counted from the front."""
+    """Check one index against `n` rows, and return it counted from the front."""
     if isinstance(index, bool | np.bool_):
         raise TypeError(f"An index must be an integer, but got {index!r}.")
     index = operator.index(index)
@@ -28,7 +28,7 @@ def checked_index(index: Any, n: int) -> int:
 
 
 def checked_indices(indices: Any, n: int) -> Array:
-    """Indices of any shape as a contiguous int64 array, counted from the front. It may be the caller's own array."""
+    """Return indices of any shape as a contiguous int64 array, counted from the front. It may be the caller's own."""
     if type(indices) is not np.ndarray or indices.dtype is not _INT64:
         indices = _as_int64(indices, n)
     if not indices.flags.carray:
@@ -42,7 +42,7 @@ def checked_indices(indices: Any, n: int) -> Array:
 
 
 def checked_on_device(indices: Any, n: int) -> Any:
-    """`checked_indices` for a tensor that stays on its device. Only its least and greatest entries are read back."""
+    """Do as `checked_indices` does, for a tensor that stays on its device. Only its two extremes are read back."""
     least, most = (int(end) for end in indices.aminmax()) if len(indices) else (0, -1)
     if least < -n or most >= n:
         raise out_of_bounds(least if least < -n else most, n)

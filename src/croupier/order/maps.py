@@ -16,7 +16,7 @@ from croupier.runtime.memory import Array, address
 
 
 class Progression(Order):
-    """`start + step * position`."""
+    """A progression maps each position to `start + step * position`."""
 
     def __init__(self, start: int, step: int = 1) -> None:
         self.start, self.step = start, step
@@ -29,7 +29,7 @@ class Progression(Order):
 
 
 class Gap(Order):
-    """All rows but `size` of them from `start` on."""
+    """A gap keeps the rows in order, but skips `size` of them from `start` on."""
 
     def __init__(self, start: int, size: int) -> None:
         self.start, self.size = start, size
@@ -39,7 +39,7 @@ class Gap(Order):
 
 
 class Lookup(Order):
-    """The entries of an int64 table, which may be built on first use."""
+    """A lookup reads each position's row from an int64 table, which may be built on first use."""
 
     def __init__(self, table: Array | Callable[[], Array]) -> None:
         self._table = table
@@ -54,7 +54,7 @@ class Lookup(Order):
 
 
 class Cycles(Order):
-    """Endless passes over `n` rows, each in an order of its own: two permutations with a drawn rotation between."""
+    """`Cycles` makes endless passes over `n` rows, each in a new order: two permutations around a drawn rotation."""
 
     def __init__(self, n: int, seed: SeedTuple) -> None:
         self._n, self._turns = n, Draws(n, seed)
@@ -71,7 +71,7 @@ class Cycles(Order):
 
 
 class Interleaving(Order):
-    """Spreads consecutive stretches of the given positive lengths evenly through each other, each in its own order."""
+    """An interleaving spreads consecutive, non-empty ranges evenly through each other, and keeps each in order."""
 
     def __init__(self, lengths: Sequence[int]) -> None:
         starts = list(itertools.accumulate(lengths, initial=0))

@@ -16,15 +16,15 @@ from croupier.runtime.memory import Array
 MAX_LENGTH = 2**62
 
 
-def expanded(n: int, parts: SeedTuple, purpose: bytes = b"permutation") -> Array:
-    """What defines an order for the kernels. Up to `TABLE_LIMIT` rows, that is the order itself."""
+def expanded(n: int, seed: SeedTuple, purpose: bytes = b"permutation") -> Array:
+    """Return the array that defines an order for the kernels. Up to `TABLE_LIMIT` rows, it is the order itself."""
     spec = np.empty(n if n <= kernels.TABLE_LIMIT else kernels.ROUNDS, np.int64)
-    kernels.expand(n, derive_key(purpose, n, parts), spec)
+    kernels.expand(n, derive_key(purpose, n, seed), spec)
     return spec
 
 
 class Permutation(Order):
-    """The order `permutation(n, seed=seed)`, evaluated only where you look, in constant memory.
+    """A `Permutation` is `permutation(n, seed=seed)`, evaluated only where you look, in constant memory.
 
     `p[i]` is an int; `p[a:b]` and `p[indices]` are int64 arrays. `n` may be as large as 2**62.
     """
@@ -38,12 +38,12 @@ class Permutation(Order):
 
     @property
     def seed(self) -> int | SeedTuple:
-        """The seed that was given, or drawn."""
+        """Return the seed that was given, or drawn."""
         return plain_seed(self.parts)
 
     @property
     def inverse(self) -> "Permutation":
-        """The permutation that undoes this one: `p.inverse[p[i]] == i`."""
+        """Return the permutation that undoes this one: `p.inverse[p[i]] == i`."""
         inverse = copy.copy(self)
         inverse.inverted = not self.inverted
         if self.n <= kernels.TABLE_LIMIT:

@@ -9,7 +9,7 @@ from croupier.runtime.memory import Array
 
 
 def apportion(total: int, weights: Sequence[float]) -> list[int]:
-    """Shares that add up to `total`, each within 1 of its due. Rows left over go to the largest remainders."""
+    """Divide `total` by `weights` into shares, each within 1 of its due. Leftovers go to the largest remainders."""
     exact = [Fraction(str(float(weight))) for weight in weights]  # 0.7 means 7/10, not the float that is next to it.
     whole = sum(exact)
     dues = [total * weight / whole for weight in exact]
@@ -20,7 +20,7 @@ def apportion(total: int, weights: Sequence[float]) -> list[int]:
 
 
 def quotas(counts: Array, sizes: Sequence[int]) -> Array:
-    """How many rows of each class each split gets: all totals are exact, and each entry is within 1 of its due."""
+    """Return how many rows of each class each split gets. Totals are exact, and each entry is within 1 of its due."""
     total = max(1, int(counts.sum()))
     products = np.outer(counts.astype(np.int64 if total < 2**31 else object), sizes)
     table, remainders = (products // total).astype(np.int64), (products % total).astype(np.int64)

@@ -1,4 +1,4 @@
-"""Orders, and the stretches of them that stand in for index arrays until the indices are needed."""
+"""Orders, and the spans of them that stand in for index arrays until the indices are needed."""
 
 import numpy as np
 
@@ -7,14 +7,14 @@ from croupier.runtime.memory import Array
 from croupier.runtime.threads import parallel_ranges
 
 ORDER_NS = 2.1
-"""About what it costs to evaluate one position."""
+"""Evaluating one position costs about this many nanoseconds."""
 
 
 class Order:
-    """A function from positions to rows. This one is the identity."""
+    """An order is a function from positions to rows. The base class is the identity."""
 
     shift: int | None = None
-    """What it adds to each position, if that is all that it does."""
+    """The order adds this to each position, if that is all that it does."""
 
     def apply(self, values: Array) -> None:
         """Replace each position in a contiguous int64 array with its row."""
@@ -34,7 +34,7 @@ IN_ORDER: Order = _InOrder()
 
 
 class Then(Order):
-    """One order, whose rows are the positions of another."""
+    """`Then` composes two orders: the rows of the first are the positions of the second."""
 
     def __init__(self, first: Order, second: Order) -> None:
         self.first, self.second = first, second
@@ -49,7 +49,7 @@ class Then(Order):
 
 
 class Span:
-    """The rows that an order has at `count` positions: runs of `run` consecutive ones, `stride` apart from `start`.
+    """A span is an order's rows at `count` positions, in runs of `run` that lie `stride` apart from `start` on.
 
     Like an index array it has a length, and a slice of it is an int64 array.
     """
@@ -73,7 +73,7 @@ class Span:
         return out
 
     def array(self) -> Array:
-        """All the indices. They are evaluated once."""
+        """Return all the indices, which are evaluated only once."""
         if self._rows is None:
             out = np.empty(self.count, np.int64)
             write, start, run, stride = self.order.write, self.start, self.run, self.stride
@@ -87,7 +87,7 @@ class Span:
             self.array()
 
     def through(self, order: Order) -> "Indices":
-        """The rows that `order` has at these rows."""
+        """Return the rows that `order` has at these rows."""
         if self._rows is not None:
             return through(self._rows, order)
         if self.order is IN_ORDER and order.shift is not None:
@@ -97,13 +97,13 @@ class Span:
         )
 
     def as_slice(self) -> slice | None:
-        """The same rows as a slice, if they are consecutive."""
+        """Return the same rows as a slice, if they are consecutive."""
         consecutive = self.order is IN_ORDER and self.run >= self.count
         return slice(self.start, self.start + self.count) if consecutive else None
 
 
 Indices = Array | Span
-"""Row numbers that are known to be in bounds: a contiguous int64 array, or a `Span`."""
+"""Indices are row numbers that are known to be in bounds: a contiguous int64 array, or a `Span`."""
 
 
 def index_array(indices: Indices) -> Array:
@@ -111,7 +111,7 @@ def index_array(indices: Indices) -> Array:
 
 
 def through(indices: Indices, order: Order) -> Indices:
-    """The rows that `order` has at `indices`. A `Span` stays lazy."""
+    """Return the rows that `order` has at `indices`. A `Span` stays lazy."""
     if isinstance(indices, Span):
         return indices.through(order)
     rows = indices.copy()

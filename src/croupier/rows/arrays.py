@@ -19,7 +19,7 @@ from croupier.runtime.memory import FRESH, Allocator, Array, address, owner_of
 COPIED_BYTES = 1 << 17
 """An array of up to this size is shuffled in place through a copy."""
 
-_named = functools.lru_cache(64)(str)  # A dtype spells its name in Python.
+_named = functools.lru_cache(64)(str)  # NumPy builds a dtype's name in Python, which is slow.
 
 
 class ArrayRows(Writable):
@@ -48,7 +48,7 @@ class ArrayRows(Writable):
         return out
 
     def empty(self, count: int, allocator: Allocator = FRESH) -> Array:
-        """Room for `count` rows. Within a row the axes keep their order in memory, as in channels-last images."""
+        """Allocate `count` rows. Within a row the axes keep their order in memory, as in channels-last images."""
         data = self.data
         if data.ndim < 3 or data[:1].flags.c_contiguous:
             return allocator.empty((count, *data.shape[1:]), data.dtype)
@@ -142,7 +142,7 @@ class ArrayRows(Writable):
 
 
 def cut_array(array: Array, size: int) -> Iterable[Array]:
-    """NumPy makes the views sooner by iterating over one more axis than by slicing."""
+    """Cut an array into views of `size` rows. NumPy iterates over one more axis sooner than it slices."""
     count, rest = divmod(len(array), size)
     if not rest:
         return iter(array.reshape(count, size, *array.shape[1:]))
@@ -150,13 +150,13 @@ def cut_array(array: Array, size: int) -> Iterable[Array]:
 
 
 def _is_packed(array: Array) -> bool:
-    """NumPy's `take` copies any other array whole before it starts."""
+    """Return whether an array is contiguous and aligned. NumPy's `take` first copies any other whole."""
     flags = array.flags
     return flags.c_contiguous and flags.aligned
 
 
 class _SlidingRows(ArrayRows):
-    """These rows are the windows of an array's rows."""
+    """Sliding rows are the windows of an array's rows, with no copy."""
 
     def __init__(self, source: ArrayRows, size: int, stride: int) -> None:
         super().__init__(np.moveaxis(np.lib.stride_tricks.sliding_window_view(source.data, size, 0), -1, 1)[::stride])
@@ -167,7 +167,7 @@ class _SlidingRows(ArrayRows):
 
 
 class SubclassRows(Writable):
-    """This adapts record arrays, matrices and arrays with units. Their class gets to finish each result."""
+    """`SubclassRows` adapts record arrays, matrices and arrays with units. Their class finishes each result."""
 
     pure = True
 
@@ -215,17 +215,17 @@ class SubclassRows(Writable):
 
 
 class ChainedArrays(Writable):
-    """Arrays end to end. One gather reads them all, by address."""
+    """`ChainedArrays` puts arrays end to end. One gather reads them all, by address."""
 
     pure = True
 
     def __init__(self, parts: list[Rows]) -> None:
         self._rows = parts  # They keep the addresses good.
         self.data = arrays = [part.data for part in parts]
-        self._parts = ChunkIndex([len(array) for array in arrays])
-        self._places = self._parts.places([address(a) for a in arrays], [a.strides[0] for a in arrays])
+        self._index = ChunkIndex([len(array) for array in arrays])
+        self._addresses = self._index.addresses([address(a) for a in arrays], [a.strides[0] for a in arrays])
         self._model = ArrayRows(np.empty((1, *arrays[0].shape[1:]), arrays[0].dtype))
-        self.length, self.row_bytes = self._parts.length, self._model.row_bytes
+        self.length, self.row_bytes = self._index.length, self._model.row_bytes
 
     def check(self) -> None:
         for part in self._rows:
@@ -234,7 +234,7 @@ class ChainedArrays(Writable):
     def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         self.check()
         out = self._model.empty(len(indices), allocator)
-        layout.gather_bytes(0, 1, self._places.of(indices), out, fresh=allocator is FRESH)
+        layout.gather_bytes(0, 1, self._addresses.of(indices), out, fresh=allocator is FRESH)
         return out
 
     def signature(self) -> str:
@@ -245,7 +245,7 @@ class ChainedArrays(Writable):
 
     def fill(self, indices: Indices, out: Any) -> None:
         if out[:1].flags.c_contiguous:
-            layout.gather_bytes(0, 1, self._places.of(indices), out)
+            layout.gather_bytes(0, 1, self._addresses.of(indices), out)
         else:
             out[...] = self.take(indices)
 

@@ -35,11 +35,11 @@ _ALL_VALID = np.ones(1, _BYTE)
 
 
 class Overflow(ValueError):
-    """Some rows are too many for 32-bit offsets."""
+    """`Overflow` is raised when the rows taken are too many for 32-bit offsets."""
 
 
 def checked_take(data: Any, indices: Array) -> Any:
-    """PyArrow's own `take`, which lets the offsets of lists and maps wrap around."""
+    """Call PyArrow's own `take`, and raise `Overflow` where it lets the offsets of lists and maps wrap around."""
     try:
         taken = data.take(index_list(indices))
         if taken.get_total_buffer_size() >= 2**31 // 8:
@@ -55,7 +55,7 @@ class ArrowRows(Rows):
     pure = True
 
     def __init__(self, data: Any, *, unchunk: bool = False) -> None:
-        """With `unchunk`, the rows of a chunked array are taken as a plain array, unless they would overflow one."""
+        """Wrap an array. With `unchunk`, rows of a chunked one are taken as a plain array, unless they overflow it."""
         self.data, self.length, self._unchunk = data, len(data), unchunk
         self._chunked = isinstance(data, pa.ChunkedArray)
 
@@ -72,7 +72,7 @@ class ArrowRows(Rows):
         return _Column([chunk for chunk in chunks if len(chunk)] or [pa.nulls(0, self.data.type)])
 
     def places(self) -> Addresses:
-        """The address of each value, for a type of fixed width."""
+        """Return the address of each value, for a type of fixed width."""
         return self._column._main
 
     def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
@@ -84,7 +84,7 @@ class ArrowRows(Rows):
         return chunks[0]
 
     def take_chunks(self, indices: Array, allocator: Allocator = FRESH) -> list[Any]:
-        """The rows as one array, or as several where 32-bit offsets would overflow."""
+        """Return the rows as one array, or as several where 32-bit offsets would overflow."""
         try:
             return [self._column.take(indices, allocator)]
         except Overflow:
@@ -125,35 +125,35 @@ def _chunked(parts: list[Any], kind: Any) -> Any:
 
 
 class _Column:
-    """Arrays of one type, end to end."""
+    """A column is Arrow arrays of one type, end to end, from whose buffers rows are gathered."""
 
     def __init__(self, chunks: list[Any]) -> None:
         self._chunks, self._type = chunks, chunks[0].type
 
     @cached_property
-    def _parts(self) -> ChunkIndex:
+    def _index(self) -> ChunkIndex:
         return ChunkIndex([len(chunk) for chunk in self._chunks])
 
-    def _places(self, buffer: int, width: int, scale: int = 1) -> Addresses:
-        """Where each row is in one of the chunks' buffers. With a `scale` of 8, places count bits."""
+    def _addresses(self, buffer: int, width: int, scale: int = 1) -> Addresses:
+        """Return each row's address in one of the chunks' buffers. With a `scale` of 8, addresses count bits."""
         buffers = [chunk.buffers()[buffer] for chunk in self._chunks]
         firsts = [
-            address(_ALL_VALID) * scale if found is None else found.address * scale + chunk.offset * width
-            for found, chunk in zip(buffers, self._chunks, strict=True)
+            address(_ALL_VALID) * scale if own is None else own.address * scale + chunk.offset * width
+            for own, chunk in zip(buffers, self._chunks, strict=True)
         ]
-        return self._parts.places(firsts, [0 if found is None else width for found in buffers])
+        return self._index.addresses(firsts, [0 if own is None else width for own in buffers])
 
     @cached_property
     def _validity(self) -> Addresses | None:
-        return self._places(0, 1, 8) if any(chunk.null_count for chunk in self._chunks) else None
+        return self._addresses(0, 1, 8) if any(chunk.null_count for chunk in self._chunks) else None
 
     @cached_property
     def _main(self) -> Addresses:
-        """The places of the values, or of the offsets."""
+        """Return the addresses of the values, or of the offsets."""
         kind = self._type
         if pa.types.is_boolean(kind):
-            return self._places(1, 1, 8)
-        return self._places(1, fixed_width(kind) or offset_type(kind).itemsize)
+            return self._addresses(1, 1, 8)
+        return self._addresses(1, fixed_width(kind) or offset_type(kind).itemsize)
 
     @cached_property
     def _children(self) -> list["_Column"]:
@@ -171,19 +171,19 @@ class _Column:
 
     @cached_property
     def _flat(self) -> tuple[Array, int] | None:
-        """Where element 0 of each chunk is, and an element's bytes, if elements are nothing but bytes."""
+        """Return the address of each chunk's element 0, and an element's width, if elements are plain bytes."""
         if is_text(self._type):
             return np.array([getattr(chunk.buffers()[2], "address", 0) for chunk in self._chunks], np.int64), 1
         child = self._children[0]
         width = fixed_width(child._type)
         if not width or child._validity is not None:
             return None
-        return child._main.bases + child._parts.starts * child._main.strides, width
+        return child._main.bases + child._index.starts * child._main.strides, width
 
     @cached_property
     def _offsets(self) -> Offsets:
-        origins, width = self._flat or (self._children[0]._parts.starts, 1)
-        return Offsets.in_parts(self._main, offset_type(self._type).itemsize, origins, width)
+        origins, width = self._flat or (self._children[0]._index.starts, 1)
+        return Offsets.in_chunks(self._main, offset_type(self._type).itemsize, origins, width)
 
     def take(self, indices: Array, allocator: Allocator) -> Any:
         kind, count, types = self._type, len(indices), pa.types
@@ -219,8 +219,8 @@ class _Column:
         if self._flat is None:
             return self._children[0].take((indices[:, None] * size + np.arange(size)).ravel(), allocator)
         origins, width = self._flat
-        places = self._parts.places(origins, size * width)
-        return self._elements(_gather(places, indices, allocator.empty((len(indices), size * width), _BYTE)), width)
+        addresses = self._index.addresses(origins, size * width)
+        return self._elements(_gather(addresses, indices, allocator.empty((len(indices), size * width), _BYTE)), width)
 
     def _take_runs(self, indices: Array, allocator: Allocator) -> tuple[list[Any], list[Any] | None]:
         offset, width = offset_type(self._type), self._offsets.width
@@ -245,27 +245,27 @@ class _Column:
 
         if len(self._chunks) == 1 or not len(indices):
             return take(self._chunks[0], indices)
-        shares, moved = self._parts.partition(indices)
+        shares, moved = self._index.partition(indices)
         return take(pa.concat_arrays([take(self._chunks[part], local) for part, local in shares]), moved)
 
 
 def is_small(array: Any, count: int) -> bool:
-    """Whether PyArrow's own `take`, on one thread, is over before ours has set up."""
+    """Return whether PyArrow's own `take`, on one thread, would be over before ours has set up."""
     if count > _CACHED_ROWS:
         return False
     size = array.get_total_buffer_size()
     return size * count <= _CACHED_BYTES * len(array) and (count <= SMALL_ROWS or size <= _CACHED_BYTES)
 
 
-def _gather(places: Addresses, indices: Array, out: Array) -> Array:
-    if len(places.bases) == 1:
-        layout.gather_bytes(int(places.bases[0]), int(places.strides[0]), indices, out)
+def _gather(addresses: Addresses, indices: Array, out: Array) -> Array:
+    if len(addresses.bases) == 1:
+        layout.gather_bytes(int(addresses.bases[0]), int(addresses.strides[0]), indices, out)
     else:
-        layout.gather_bytes(0, 1, places.of(indices), out)
+        layout.gather_bytes(0, 1, addresses.of(indices), out)
     return out
 
 
-def _bits(places: Addresses, indices: Array) -> Array:
+def _bits(addresses: Addresses, indices: Array) -> Array:
     out = np.empty(-(-len(indices) // 8), _BYTE)
-    gather_bits(places.at(indices), out)
+    gather_bits(addresses.at(indices), out)
     return out

@@ -11,23 +11,23 @@ from croupier.runtime.memory import FRESH, Allocator
 
 
 class Rows:
-    """An adapter that shows a container as rows along its first axis.
+    """A `Rows` is an adapter that shows a container as rows along its first axis.
 
     A subclass needs only `length` and `take`, on which the other methods are built. It may also be `Writable`, and have
     the shortcuts that `chained`, `sliding`, `as_numeric` and `array_of` look for.
     """
 
     data: Any
-    """This is the container itself."""
+    """`data` is the container itself."""
     length: int
     row_bytes = 64
-    """A gathered row has about this size."""
+    """A gathered row takes about this many bytes."""
     leaves = 1
     """A `take` makes this many separate gathers."""
     pure = False
-    """Whether `take` only copies: it runs none of the caller's code, and tracks no gradient."""
+    """Rows are pure if `take` only copies: it runs none of the caller's code, and tracks no gradient."""
     on_gpu = False
-    """Whether `take` only queues work on a GPU, which it must do on the consumer's thread and stream."""
+    """Rows are on a GPU if `take` only queues work there, which it must do on the consumer's thread and stream."""
 
     def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         """Return a copy of the given rows."""

@@ -11,24 +11,24 @@ from croupier.runtime.memory import FRESH, Allocator, Array
 
 
 def chained(parts: list[Rows]) -> Rows:
-    """The rows of `parts`, which all have one form."""
+    """Return the rows of `parts` end to end. The parts must all have one signature."""
     first = parts[0]  # An adapter's own `chain` may know a way to read them all in one gather.
     fast: Rows | None = first if len(parts) == 1 else first.chain(parts) if hasattr(first, "chain") else None
     return ChainedRows(parts) if fast is None else fast
 
 
 class ChainedRows(Writable):
-    """Any containers: each gathers its own rows, which are then joined and put in order."""
+    """`ChainedRows` chains any containers: each gathers its own rows, which are then joined and put in order."""
 
     def __init__(self, parts: list[Rows]) -> None:
         self.data = self._rows = parts
-        self._parts = ChunkIndex([part.length for part in parts])
-        self.length, self.pure = self._parts.length, all(part.pure for part in parts)
+        self._index = ChunkIndex([part.length for part in parts])
+        self.length, self.pure = self._index.length, all(part.pure for part in parts)
         self.on_gpu = parts[0].on_gpu
         self.row_bytes, self.leaves = max(part.row_bytes for part in parts), parts[0].leaves
 
     def _sorted(self, indices: Indices) -> tuple[Rows, Array]:
-        shares, moved = self._parts.partition(indices)
+        shares, moved = self._index.partition(indices)
         taken = [self._rows[part].take(local) for part, local in shares]
         return rows_of(join(taken or [self._rows[0].take(moved)])), moved
 
@@ -41,7 +41,7 @@ class ChainedRows(Writable):
         return rows.batch(moved, allocator)
 
     def row(self, index: int) -> Any:
-        part, local = self._parts.locate(index)
+        part, local = self._index.locate(index)
         return self._rows[part].row(local)
 
     def signature(self) -> str:
@@ -51,7 +51,7 @@ class ChainedRows(Writable):
         return writable(self._rows[0], name).check_out(out, count, name)
 
     def fill(self, indices: Indices, out: Any) -> None:
-        shares, moved = self._parts.partition(indices)
+        shares, moved = self._index.partition(indices)
         if len(only := list(shares)) == 1:
             writable(self._rows[only[0][0]]).fill(only[0][1], out)
         else:

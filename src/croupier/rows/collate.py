@@ -22,7 +22,7 @@ _dtype_of = attrgetter("dtype")
 
 
 class ListOfRows(list[Any]):
-    """An item that is itself some rows, as a window is. Its entries are never taken for fields."""
+    """A `ListOfRows` is an item that is itself some rows, as a window is. Its entries are never taken for fields."""
 
 
 def collate(rows: Iterable[Any]) -> Any:
@@ -40,12 +40,12 @@ def collate(rows: Iterable[Any]) -> Any:
 
 
 def unbatch(batch: Any) -> list[Any]:
-    """The rows of a batch, as a list: the inverse of `collate`."""
+    """Return the rows of a batch as a list, which undoes `collate`."""
     return list(rows_of(batch).each())
 
 
 def _collate(rows: Sequence[Any], name: str, kinds: set[type] | None = None) -> Any:
-    """`kinds` are the types of the rows, if they are known."""
+    """Collate rows that errors call `name`. `kinds` are their types, if those are known."""
     first = rows[0]
     kind = type(first)
     if kind is str:
@@ -79,7 +79,7 @@ def _collate(rows: Sequence[Any], name: str, kinds: set[type] | None = None) -> 
 
 
 def _as_int64(values: Sequence[Any]) -> Array | None:
-    """`None` unless all are integers that fit. NumPy would cut floats short, so it needs a pass over the types too."""
+    """Return integers as int64, or `None` unless all fit. NumPy would need a pass over the types, as it cuts floats."""
     out = np.empty(len(values), np.int64)
     try:
         for at in range(0, len(values), _PACKED_AT_ONCE):
@@ -91,7 +91,7 @@ def _as_int64(values: Sequence[Any]) -> Array | None:
 
 
 def _columns(rows: Sequence[Any], keys: tuple[Any, ...]) -> Iterable[Sequence[Any]] | None:
-    """The fields of plain tuples or dicts, quickly, or `None` if the rows differ in their fields."""
+    """Return the fields of plain tuples or dicts as columns, quickly, or `None` if the rows' fields differ."""
     if set(map(len, rows)) != {len(keys)}:
         return None
     try:
@@ -107,7 +107,7 @@ def flattened(lists: Iterable[Iterable[Any]]) -> list[Any]:
 
 
 def _collate_lists(rows: Sequence[Any], name: str) -> Any:
-    """A list of numbers is a row of an array. One like `[image, label]` has fields. Others are left as they are."""
+    """Collate lists of numbers as an array, and those like `[image, label]` by field. Leave others as they are."""
     flat = flattened(rows)
     values = _as_int64(flat) if flat and type(flat[0]) is int else None
     if values is None:
@@ -130,7 +130,7 @@ def _collate_lists(rows: Sequence[Any], name: str) -> Any:
 
 
 def _has_fields(row: list[Any]) -> bool:
-    """Tokens, or the turns of a chat, are all of one kind. Fields are of several kinds, or hold arrays."""
+    """Return whether a list has fields: values of several kinds, or arrays. Tokens or chat turns are of one kind."""
     examples = {type(value): value for value in row if value is not None}.values()
     kinds = {next((kind for kind in _KINDS if isinstance(value, kind)), type(value)) for value in examples}
     return len(kinds) > 1 or any(map(_holds_array, examples))

@@ -24,13 +24,13 @@ def has_triton() -> bool:
 
 
 def current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    """Triton launches on the current device, whichever its tensors are on."""
+    """Return a context in which `device` is current, since Triton launches there wherever its tensors are."""
     elsewhere = device.type == "cuda" and device.index not in (None, torch.cuda.current_device())
     return torch.cuda.device(device) if elsewhere else contextlib.nullcontext()
 
 
 def upload(array: Array, device: torch.device) -> torch.Tensor:
-    """torch keeps the pinned copy until the transfer is over."""
+    """Start to copy indices to a device. torch keeps the pinned copy until the transfer is over."""
     staged = torch.empty(len(array), dtype=torch.int64, pin_memory=device.type == "cuda")
     staged.numpy()[:] = array
     return staged.to(device, non_blocking=True)
@@ -41,18 +41,18 @@ def _source(indices: Indices | torch.Tensor, device: torch.device) -> Any:
 
     count = len(indices)
     if isinstance(indices, Span):
-        order, places = indices.order, (count, indices.start, indices.run, indices.stride)
+        order, positions = indices.order, (count, indices.start, indices.run, indices.stride)
         if order is IN_ORDER:
-            return kernels.Source(kernels.IDENTITY, torch.empty(1, dtype=torch.int64, device=device), *places, 1)
+            return kernels.Source(kernels.IDENTITY, torch.empty(1, dtype=torch.int64, device=device), *positions, 1)
         if isinstance(order, Permutation):
             mode = kernels.LOOKUP if order.n <= TABLE_LIMIT else kernels.INVERSE if order.inverted else kernels.NETWORK
-            return kernels.Source(mode, upload(order.spec, device), *places, order.n)
+            return kernels.Source(mode, upload(order.spec, device), *positions, order.n)
     table = indices if isinstance(indices, torch.Tensor) else upload(index_array(indices), device)
     return kernels.Source(kernels.LOOKUP, table, count, 0, count or 1, 0, 1)
 
 
 def device_indices(indices: Indices, device: torch.device) -> torch.Tensor:
-    """The indices as a tensor. A permutation is computed on the device."""
+    """Return the indices as a tensor. A permutation is computed on the device."""
     if not (has_triton() and isinstance(indices, Span) and isinstance(indices.order, Permutation)):
         return upload(index_array(indices), device)
     from croupier.kernels.gpu import order as kernels
@@ -62,7 +62,7 @@ def device_indices(indices: Indices, device: torch.device) -> torch.Tensor:
 
 
 def _as_matrix(tensor: torch.Tensor) -> torch.Tensor | None:
-    """The tensor's rows as rows of integers, if each is one piece of memory."""
+    """Return the tensor's rows as rows of integers, if each is one piece of memory."""
     if not tensor[:1].is_contiguous() or not tensor.numel():
         return None
     width = tensor.numel() // len(tensor)
@@ -71,7 +71,7 @@ def _as_matrix(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 class CudaTensorRows(TensorRows):
-    """A plain tensor on a GPU. Its work is queued on the caller's current stream."""
+    """`CudaTensorRows` adapts a plain tensor on a GPU. Its work is queued on the caller's current stream."""
 
     pure = on_gpu = True
 

@@ -35,7 +35,7 @@ class FrameRows(Rows):
         return self.data.take(rows) if self._pandas else self.data[rows]
 
     def row(self, index: int) -> Any:
-        """A frame's row is a dict, since a series would give all its values one type."""
+        """Return a series' value, or a frame's row as a dict, since a series would give all its values one type."""
         return (
             self._by_position[index] if self._is_series else next(iter(FrameRows(self.part(index, index + 1)).each()))
         )
@@ -65,7 +65,7 @@ class FrameRows(Rows):
         return {name: self.data[name] for name in names}
 
     def _as_plain(self, series: Any) -> Rows:
-        """A column as a NumPy array if that is how it is stored, and else in Arrow."""
+        """Return a column as a NumPy array if that is how it is stored, and else in Arrow."""
         import pyarrow as pa
 
         if isinstance(series.dtype, np.dtype):

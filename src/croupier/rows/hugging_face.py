@@ -65,14 +65,14 @@ class _DenseColumn(Rows):
 
 
 def _is_decoded(feature: Any) -> bool:
-    """Whether the table holds only the encoded form of some values, as for images and audio."""
+    """Return whether the table holds some of a feature's values only encoded, as for images and audio."""
     if isinstance(feature, dict | list):
         return any(map(_is_decoded, feature.values() if isinstance(feature, dict) else feature))
     return _is_decoded(feature.feature) if hasattr(feature, "feature") else bool(getattr(feature, "decode", False))
 
 
 def dataset_rows(data: Any) -> Rows:
-    """A dataset that decodes or transforms its rows is asked for items, as is one whose `_indices` are not found."""
+    """Adapt a dataset. One that decodes or transforms its rows, or has no `_indices`, is read item by item."""
     shown = [feature for name, feature in data.features.items() if name in data.format["columns"]]
     by_item = data.format["type"] == "custom" or _is_decoded(shown) or not hasattr(data, "_indices")
     return ItemRows(data) if by_item else DatasetRows(data)

@@ -17,7 +17,7 @@ from croupier.runtime.memory import FRESH, Allocator, Array
 
 
 class ItemRows(Writable):
-    """Anything with `__len__` and `__getitem__`. It gives lists of items."""
+    """`ItemRows` adapts anything with `__len__` and `__getitem__`, and gives lists of its items."""
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -81,7 +81,7 @@ class ItemRows(Writable):
 
 
 def _item_size(item: Any) -> int:
-    """What a Python object takes, by a fixed rule: 64 bytes, and its contents."""
+    """Return the bytes that a Python object counts as, by a fixed rule: 64, and its contents."""
     node = open_node(item)
     if node is not None or isinstance(item, list):
         return 64 + sum(map(_item_size, item if node is None else node.values))
@@ -89,7 +89,7 @@ def _item_size(item: Any) -> int:
 
 
 class CustomRows(Writable):
-    """An object with `__len__` and `take_rows(indices, out=None)`."""
+    """`CustomRows` adapts an object with `__len__` and `take_rows(indices, out=None)`."""
 
     def __init__(self, data: Any) -> None:
         self.data = data

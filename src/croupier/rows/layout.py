@@ -26,11 +26,11 @@ _STRIP_BYTES = 1 << 14  # In place, wider rows are permuted a strip at a time, s
 _SPARE_BYTES = 1 << 18
 
 Axis = tuple[int, int, int]
-"""A number of pieces, and their distance in bytes in the source and in the target."""
+"""An axis is a number of pieces, and their distance in bytes in the source and in the target."""
 
 
 class Sliced(Protocol):
-    """Anything whose slices are int64 arrays."""
+    """A `Sliced` is anything whose slices are int64 arrays."""
 
     def __getitem__(self, part: slice, /) -> Array: ...
 
@@ -53,7 +53,7 @@ def _plan(source: Array, target: Array) -> tuple[int, list[Axis]]:
 
 
 def gather(source: Array, indices: Indices, target: Array, *, fresh: bool = False) -> None:
-    """`target[:] = source[indices]`, on threads, for arrays that hold no Python objects.
+    """Do `target[:] = source[indices]` on threads, for arrays that hold no Python objects.
 
     A `fresh` target is about to be faulted in, which leaves it in the cache.
     """
@@ -100,7 +100,7 @@ def each_column(take: Callable[[Any], T], columns: Sequence[Any], count: int) ->
 
 
 def row_cost(width: float) -> float:
-    """About the nanoseconds that gathering a row takes."""
+    """Estimate the nanoseconds that gathering a row of `width` bytes takes."""
     return 2 + width / 12
 
 
@@ -116,7 +116,7 @@ def _strips(array: Array) -> Iterator[cycles.Strip]:
 
 
 def permute_in_place(array: Array, order: Permutation) -> None:
-    """`array[:] = array[order[:]]`, with one bit a row and a fixed amount of extra memory."""
+    """Do `array[:] = array[order[:]]`, with one bit a row and a fixed amount of extra memory."""
     n = len(array)
     strips = list(_strips(array))
 

@@ -14,7 +14,7 @@ from croupier.runtime.optional import is_tensor
 
 
 class Ragged(NamedTuple):
-    """Rows of varying length: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+    """A `Ragged` holds rows of varying length: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
     In a batch, `offsets` is int64, starts at 0 and ends at `len(values)`, as `EmbeddingBag(include_last_offset=True)`
     and `torch.nested.nested_tensor_from_jagged` expect.
@@ -24,7 +24,7 @@ class Ragged(NamedTuple):
     offsets: Any
 
     def __iter__(self) -> Iterator[Any]:
-        """Lightning weights a logged mean by the length of the first tensor that it finds, so it is shown the rows."""
+        """Show Lightning the rows, since it weights a logged mean by the length of the first tensor that it finds."""
         if sys._getframe(1).f_code.co_name == "_extract_batch_size":
             return iter([self.offsets[1:]])
         return tuple.__iter__(self)

@@ -11,34 +11,34 @@ from croupier.rows.layout import INDEX_BLOCK, row_cost
 from croupier.runtime.memory import FRESH, Allocator, Array, address
 from croupier.runtime.threads import parallel_ranges
 
-_ONE_PART = ChunkIndex([2**62]).search
+_ONE_CHUNK = ChunkIndex([2**62]).search
 
 
 class Offsets(NamedTuple):
-    """Where the offsets of some runs are, and what they count."""
+    """`Offsets` says where the offsets of some runs are stored, and what they count."""
 
     search: tuple[Array, Array, int]
-    parts: Array
-    """As `kernels.locate_runs` takes them."""
+    chunks: Array
+    """Each chunk has a row here, as `kernels.locate_runs` takes it."""
     size: int
     width: int
 
     @classmethod
-    def in_parts(cls, offsets: Addresses, size: int, origins: Array, width: int) -> "Offsets":
-        """`origins` has the place of each part's element 0, in units of which an element has `width`."""
-        return cls(offsets.parts.search, np.column_stack([offsets.bases, offsets.strides, origins]), size, width)
+    def in_chunks(cls, offsets: Addresses, size: int, origins: Array, width: int) -> "Offsets":
+        """Describe chunked offsets. `origins` locates each chunk's element 0, and elements are `width` apart."""
+        return cls(offsets.chunks.search, np.column_stack([offsets.bases, offsets.strides, origins]), size, width)
 
 
 class Runs:
-    """The chosen runs: the place at which each `starts`, and their `offsets` when they are laid end to end."""
+    """`Runs` locates the chosen runs: where each `starts`, and their `offsets` when they are laid end to end."""
 
     def __init__(self, source: Offsets, indices: Indices) -> None:
         self.starts, self.offsets = np.empty(len(indices), np.int64), np.empty(len(indices) + 1, np.int64)
         self.offsets[0] = 0
-        search, parts, size, width = source
+        search, chunks, size, width = source
 
         def locate(a: int, b: int) -> tuple[int, int]:
-            kernels.locate_runs(*search, parts, size, width, indices[a:b], self.starts[a:b], self.offsets[a + 1 :])
+            kernels.locate_runs(*search, chunks, size, width, indices[a:b], self.starts[a:b], self.offsets[a + 1 :])
             return a, b
 
         for a, b in parallel_ranges(locate, len(indices), 4, INDEX_BLOCK)[1:]:
@@ -47,28 +47,28 @@ class Runs:
 
     @classmethod
     def of(cls, offsets: Array, indices: Indices) -> "Runs":
-        """For one array of offsets, which are indices of elements."""
+        """Locate the runs at `indices` in one array of offsets, which are indices of elements."""
         offsets = offsets if offsets.dtype == np.int32 else offsets.astype(np.int64, copy=False)
-        parts = np.array([[address(offsets), offsets.strides[0], 0]], np.int64)
-        return cls(Offsets(_ONE_PART, parts, offsets.itemsize, 1), indices)
+        chunks = np.array([[address(offsets), offsets.strides[0], 0]], np.int64)
+        return cls(Offsets(_ONE_CHUNK, chunks, offsets.itemsize, 1), indices)
 
     def indices(self) -> Array:
-        """The index of each element of each run."""
+        """Return the index of each element of each run."""
         out = np.empty(self.total, np.int64)
         kernels.expand_runs(self.starts, self.offsets, out)
         return out
 
     def take(self, values: Array, allocator: Allocator = FRESH) -> Array:
-        """The runs of a C-contiguous array, end to end."""
+        """Return the runs of a C-contiguous array, end to end."""
         return self.copy(self.starts * values.strides[0] + address(values), values.shape[1:], values.dtype, allocator)
 
-    def copy(self, places: Array, shape: tuple[int, ...], dtype: np.dtype[Any], allocator: Allocator) -> Array:
-        """The runs that begin at the addresses `places`, end to end."""
+    def copy(self, addresses: Array, shape: tuple[int, ...], dtype: np.dtype[Any], allocator: Allocator) -> Array:
+        """Return the runs that begin at `addresses`, end to end."""
         out = allocator.empty((self.total, *shape), dtype)
         if out.nbytes:
             width, target, offsets = out.nbytes // self.total, address(out), self.offsets
-            cost = 8 + row_cost(out.nbytes / len(places))
+            cost = 8 + row_cost(out.nbytes / len(addresses))
             parallel_ranges(
-                lambda a, b: kernels.gather_runs(places[a:b], offsets[a:], width, target), len(places), cost
+                lambda a, b: kernels.gather_runs(addresses[a:b], offsets[a:], width, target), len(addresses), cost
             )
         return out

@@ -43,7 +43,7 @@ class CsrRows(Rows):
         return self.part(index, index + 1)
 
     def cut(self, size: int) -> Iterable[Any]:
-        """The constructor's checks cost more than a batch's gather, so one empty matrix is copied and refilled."""
+        """Make batches by copying and refilling one empty matrix, since the constructor costs more than a gather."""
         data = self.data
         offsets = data.indptr[np.arange(0, self.length - size + 1, size)[:, None] + np.arange(size + 1)]
         bounds = offsets[:, ::size].tolist()

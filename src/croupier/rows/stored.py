@@ -32,17 +32,17 @@ class StoredRows(Writable):
     def fill(self, indices: Indices, out: Any) -> None:
         if not len(indices):
             return
-        wanted, places = np.unique(index_array(indices), return_inverse=True)
+        wanted, inverse = np.unique(index_array(indices), return_inverse=True)
         if (int(wanted[-1] - wanted[0]) + 1 - len(wanted)) * self.row_bytes > _SKIPPED_BYTES * len(wanted):
-            return ArrayRows(self.data[wanted]).fill(places, out)
-        found = self._model.empty(len(wanted))
+            return ArrayRows(self.data[wanted]).fill(inverse, out)
+        distinct = self._model.empty(len(wanted))
         done, step = 0, max(1, _READ_BYTES // self.row_bytes)
         while done < len(wanted):
             first = int(wanted[done])
             upto = int(wanted.searchsorted(first + step))
-            ArrayRows(self.data[first : int(wanted[upto - 1]) + 1]).fill(wanted[done:upto] - first, found[done:upto])
+            ArrayRows(self.data[first : int(wanted[upto - 1]) + 1]).fill(wanted[done:upto] - first, distinct[done:upto])
             done = upto
-        ArrayRows(found).fill(places, out)
+        ArrayRows(distinct).fill(inverse, out)
 
     def signature(self) -> str:
         return self._model.signature()

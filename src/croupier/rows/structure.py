@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 
 class Node(NamedTuple):
-    """One level of a structure."""
+    """A node is one level of a structure: its keys, its values, and a function that builds another like it."""
 
     keys: tuple[Any, ...]
     values: tuple[Any, ...]
@@ -16,7 +16,7 @@ class Node(NamedTuple):
 
 
 def open_node(node: Any) -> Node | None:
-    """The fields of a tuple, a mapping or a dataclass, in their order. Anything else is a leaf, and gives `None`."""
+    """Return the fields of a tuple, a mapping or a dataclass, in order. Anything else is a leaf, and gives `None`."""
     kind = type(node)
     if isinstance(node, tuple):
         return Node(getattr(node, "_fields", tuple(range(len(node)))), node, getattr(kind, "_make", kind))
@@ -35,7 +35,7 @@ def open_node(node: Any) -> Node | None:
 
 
 def _refiller(node: Any, keys: tuple[Any, ...], put: Callable[[Any, Any, Any], None]) -> Callable[[Iterable[Any]], Any]:
-    """Build by copying, since a constructor may take other arguments, or change the values a second time."""
+    """Return a builder that copies `node`, since a constructor may take other arguments, or change values again."""
 
     def build(values: Iterable[Any]) -> Any:
         new = copy.copy(node)
@@ -47,7 +47,7 @@ def _refiller(node: Any, keys: tuple[Any, ...], put: Callable[[Any, Any, Any], N
 
 
 def matching_values(node: Node, other: Any, name: str) -> tuple[Any, ...]:
-    """The values of `other` in the order of `node`'s keys, which it must share."""
+    """Return the values of `other` in the order of `node`'s keys, which it must share."""
     opened = open_node(other)
     if opened is not None and opened.keys == node.keys:
         return opened.values
@@ -59,6 +59,6 @@ def matching_values(node: Node, other: Any, name: str) -> tuple[Any, ...]:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same structure with `function` applied to each leaf."""
+    """Return the same structure with `function` applied to each leaf."""
     node = open_node(tree)
     return function(tree) if node is None else node.build([map_leaves(function, value) for value in node.values])

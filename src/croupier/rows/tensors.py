@@ -18,7 +18,7 @@ from croupier.rows.writable import Writable, mismatch, same_memory
 from croupier.runtime.memory import FRESH, Allocator, Array
 
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-"""An integer type of each size, to carry the types that NumPy or Triton lack."""
+"""`BITS` has an integer type of each size, to carry the types that NumPy or Triton lack."""
 
 _IN_NUMPY = {
     *(torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64, torch.int8, torch.int16, torch.int32),
@@ -27,7 +27,7 @@ _IN_NUMPY = {
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether a tensor is nothing but strided bytes, with no gradient to track."""
+    """Return whether a tensor is nothing but strided bytes, with no gradient to track."""
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and tensor.layout is torch.strided
@@ -40,32 +40,32 @@ def on_gpu(where: torch.Tensor | torch.device) -> bool:
 
 
 def as_array(tensor: torch.Tensor) -> Array:
-    """A plain CPU tensor's memory. Types that NumPy lacks become integers of their size."""
+    """Return a plain CPU tensor's memory as an array. Types that NumPy lacks become integers of their size."""
     return (tensor if tensor.dtype in _IN_NUMPY else tensor.view(BITS[tensor.element_size()])).numpy()
 
 
 def as_tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
-    """The inverse of `as_array`."""
+    """Return a tensor of `dtype` on an array's memory, which undoes `as_array`."""
     tensor = torch.from_numpy(array)
     return tensor if dtype in _IN_NUMPY else tensor.view(dtype)
 
 
 def as_tensors(arrays: Iterable[Array], dtype: torch.dtype) -> Iterable[torch.Tensor]:
-    """Unlike one tensor's slices, these each have their own storage and autograd version, and save at their size."""
+    """Wrap arrays as tensors. Unlike slices, each has its own storage and autograd version, and saves at its size."""
     tensors = map(torch.from_numpy, arrays)
     return tensors if dtype in _IN_NUMPY else (tensor.view(dtype) for tensor in tensors)
 
 
 def _outline(tensor: torch.Tensor) -> Array:
-    """An array at a tensor's addresses, on whichever device, for overlap tests. It must never be read."""
+    """Return an array at a tensor's addresses, on whichever device, for overlap tests. It must never be read."""
     size = tensor.element_size()
     strides = tuple(stride * size for stride in tensor.stride())
-    facts = {"data": (tensor.data_ptr() or 1, True), "shape": tuple(tensor.shape), "strides": strides}
-    return np.asarray(SimpleNamespace(__array_interface__={**facts, "typestr": f"|V{size}", "version": 3}))
+    interface = {"data": (tensor.data_ptr() or 1, True), "shape": tuple(tensor.shape), "strides": strides}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": f"|V{size}", "version": 3}))
 
 
 class TensorRows(Writable):
-    """Any tensor. Gradients flow as through `index_select`."""
+    """`TensorRows` adapts any tensor. Gradients flow as through `index_select`."""
 
     def __init__(self, data: torch.Tensor) -> None:
         self.data = data
@@ -130,7 +130,7 @@ class TensorRows(Writable):
 
 
 class _ArrayTensorRows(TensorRows):
-    """This adapts CPU tensors that are gathered as arrays."""
+    """`_ArrayTensorRows` is the base for CPU tensors that are gathered as arrays."""
 
     pure = True
 
@@ -173,7 +173,7 @@ class _ArrayTensorRows(TensorRows):
 
 
 class _HeldRows(ArrayRows):
-    """Whoever has these rows, such as a gather in progress, also has what holds their memory."""
+    """Held rows carry what holds their memory, so whoever has them, such as a gather in progress, keeps it alive."""
 
     def __init__(self, tensor: torch.Tensor, hold: bool) -> None:
         self.holder, self.place = memory_holder(tensor) if hold else None, _place_of(tensor)
@@ -185,7 +185,7 @@ def _place_of(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 
 class HostTensorRows(_ArrayTensorRows):
-    """This adapts a plain tensor on the CPU. Its array is made anew if the tensor gets other memory."""
+    """`HostTensorRows` adapts a plain CPU tensor. Its array is made anew if the tensor gets other memory."""
 
     def __init__(self, data: torch.Tensor) -> None:
         super().__init__(data)
@@ -218,7 +218,7 @@ class HostTensorRows(_ArrayTensorRows):
 
 
 class _DerivedTensorRows(_ArrayTensorRows):
-    """These rows are made of other tensors' arrays, with no copy. Their `data` is an empty tensor like them."""
+    """Derived rows are made of other tensors' arrays, with no copy. Their `data` is an empty tensor like them."""
 
     def __init__(self, parts: list[_ArrayTensorRows], derive: Callable[[list[Rows]], Any]) -> None:
         self._parts, self._derive = parts, derive
@@ -238,7 +238,7 @@ class _DerivedTensorRows(_ArrayTensorRows):
 
 
 class SparseTensorRows(TensorRows):
-    """A CSR matrix, for which torch has no `index_select`."""
+    """`SparseTensorRows` adapts a CSR tensor, for which torch has no `index_select`."""
 
     def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         self.check()

@@ -10,7 +10,7 @@ from croupier.runtime.memory import Array, address
 
 
 class Writable(Rows):
-    """Rows that can be gathered into memory that the caller gives."""
+    """Writable rows can be gathered into memory that the caller gives."""
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
         """Raise unless `fill` can write `count` rows to `out`. Return the memory that it would write."""
@@ -51,7 +51,7 @@ def mismatch(name: str, rule: str, wanted: object, got: object) -> str:
 
 
 def same_memory(a: Array, b: Array) -> bool:
-    """Return whether two arrays are the same elements in the same places."""
+    """Return whether two arrays are the same elements at the same addresses."""
     if a is b:
         return True
     if a.shape != b.shape or a.dtype != b.dtype or not np.may_share_memory(a, b):

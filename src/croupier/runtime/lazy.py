@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 else:
 
     class cached_property:
-        """Threads that race may each compute the value, but all get the one that was stored first."""
+        """A cached property keeps the first value that is stored, though threads that race may each compute one."""
 
         def __init__(self, compute: Callable[[Any], Any]) -> None:
             self._compute, self.__doc__ = compute, compute.__doc__

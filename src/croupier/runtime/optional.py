@@ -6,9 +6,9 @@ from typing import Any
 
 
 def is_instance(value: object, module: str, *classes: str) -> bool:
-    """Whether `value` is one of a module's classes. It cannot be if nobody has imported the module."""
-    found = sys.modules.get(module)
-    return found is not None and any(isinstance(value, getattr(found, name, ())) for name in classes)
+    """Return whether `value` is of one of a module's classes. It cannot be if nobody has imported the module."""
+    imported = sys.modules.get(module)
+    return imported is not None and any(isinstance(value, getattr(imported, name, ())) for name in classes)
 
 
 def is_tensor(value: object) -> bool:

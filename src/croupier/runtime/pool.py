@@ -20,7 +20,7 @@ _FORK_GRACE_SECONDS = 5.0
 
 
 class _Pool:
-    """Starts a thread whenever all are busy. `TaskQueue` bound how many can be."""
+    """The pool starts a thread whenever all are busy. The task queues bound how many can be."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -46,7 +46,7 @@ _pool = _Pool()
 
 
 class Task(Generic[T]):
-    """A call that runs once, on whichever thread claims it first."""
+    """A task is a call that runs once, on whichever thread claims it first."""
 
     __slots__ = ("_call", "_claim", "_error", "_pool", "_running", "_value", "done")
 
@@ -106,7 +106,7 @@ class Task(Generic[T]):
 
 
 class TaskQueue:
-    """A queue of tasks that the pool starts in order, at most `width` at a time."""
+    """A task queue has the pool start its tasks in order, at most `width` at a time."""
 
     def __init__(self, width: int) -> None:
         self.width = width
@@ -142,7 +142,7 @@ class TaskQueue:
 
 
 def is_closing() -> bool:
-    """Whether the process is exiting. A long task should then end early."""
+    """Return whether the process is exiting. A long task should then end early."""
     return _pool.closing
 
 

@@ -28,7 +28,7 @@ def set_num_threads(n: int | None) -> None:
 
 
 def get_num_threads() -> int:
-    """The number of threads in use: by default the cores that this process may run on, shared among local ranks."""
+    """Return the number of threads in use: by default the cores this process may run on, shared among local ranks."""
     return own_cores() if _chosen is None else _chosen
 
 
@@ -52,7 +52,7 @@ def _is_serial() -> bool:
 
 
 def threads_at_hand() -> int:
-    """The threads that a loop which starts here would get."""
+    """Return how many threads a loop that starts here would get."""
     return 1 if _is_serial() else get_num_threads()
 
 

@@ -98,7 +98,7 @@ def _one_format(examples: dict[str | None, str]) -> str | None:
 
 
 def _is_json_lines(storage: Storage, path: str) -> bool:
-    """A file of settings has one JSON value, on however many lines."""
+    """Return whether a file is JSON Lines. A file of settings has just one JSON value, on however many lines."""
     if kind_of(path).format != "jsonl":
         return False
     with io.BufferedReader(storage.system.open_input_stream(path, kind_of(path).compression)) as stream:

@@ -14,7 +14,7 @@ from croupier.sources.storage import Paths, Storage, as_list, locate, redacted
 from croupier.sources.table_formats import MARKERS, current_files
 
 STANDARD = "-"
-"""The name of standard input or output."""
+"""This name stands for standard input or output."""
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -22,20 +22,20 @@ _WILDCARD = re.compile(r"[*?\[]")
 class File(NamedTuple):
     path: str
     size: int
-    """It is -1 for a pipe."""
+    """The size is in bytes, or -1 for a pipe."""
     named: bool = True
-    """Whether the caller named it, and not just its folder or a glob."""
+    """A file is named if the caller gave its path, and not just its folder or a glob."""
     link: str | None = None
-    """The first symbolic link on the way to it."""
+    """`link` is the first symbolic link on the way to the file."""
 
 
 class Listing(NamedTuple):
-    """Data files, in the order of their paths as given. Those of a folder or glob are in bytewise order."""
+    """A listing has the data files, in the order of the paths given. A folder's or glob's are in bytewise order."""
 
     storage: Storage
     files: list[File]
     root: str
-    """The folder that holds them all, above any `key=value` folders."""
+    """The root is the folder that holds all the files, above any `key=value` folders."""
     format: str | None
 
 
@@ -107,7 +107,7 @@ def _expand(storage: Storage, path: str) -> tuple[str, list[File]]:
 
 
 class _Search:
-    """A search below a folder. A glob takes all the files in a folder that it matches, so an empty one takes all."""
+    """A search finds files below a folder. A glob takes all in a folder that it matches, so an empty one takes all."""
 
     def __init__(self, root: str, glob: str) -> None:
         self._root, self._top, parts = root, root.rstrip("/") + "/", glob.split("/") if glob else []
@@ -115,14 +115,14 @@ class _Search:
         self._levels = [re.compile(_regex(part), re.DOTALL) for part in itertools.takewhile(_is_one_level, parts)]
         self._deep = len(parts) != 1 or not self._levels
         self.markers: set[str] = set()
-        """The folders met so far that may hold a table's log."""
+        """The markers are the folders met so far that may hold a table's log."""
 
     def files(self, storage: Storage) -> Iterator[File]:
         found = self._walk(self._root, None, ()) if storage.local else self._list(storage, self._root)
         return (file for file in found if self._whole.fullmatch(file.path[len(self._top) :]))
 
     def _may_count(self, path: str, folder: bool) -> bool:
-        """Names that start with `.` or `_` are hidden, but a folder such as `_day=3` is a partition all the same."""
+        """Return whether a path may be data. A leading `.` or `_` hides a name, unless it is a partition: `_day=3`."""
         names = path[len(self._top) :].split("/")
         folders = names if folder else names[:-1]
         if folders and folders[-1] in MARKERS:
@@ -132,7 +132,7 @@ class _Search:
         return matches and not hidden and (folder or not names[-1].startswith((".", "_")))
 
     def _list(self, storage: Storage, folder: str) -> Iterator[File]:
-        """A store lists a whole tree in a few requests, so only the top level is ever listed by itself."""
+        """List a store's files. A whole tree takes only a few requests, so only the top level is listed by itself."""
         deep = folder != self._root or self._deep
         for info in storage.system.get_file_info(fs.FileSelector(folder, recursive=deep, allow_not_found=True)):
             if self._may_count(info.path, info.type == fs.FileType.Directory):
@@ -142,7 +142,7 @@ class _Search:
                     yield from self._list(storage, info.path)
 
     def _walk(self, folder: str, link: str | None, above: tuple[str, ...]) -> Iterator[File]:
-        """PyArrow's listing would leave out a dangling link, and would not say which folders are links."""
+        """List local files. PyArrow would leave out a dangling link, and would not say which folders are links."""
         if (real := os.path.realpath(folder)) in above:
             raise ValueError(f"The link {link!r} leads to a folder above it, so rows would repeat. Remove the link.")
         for entry in list(os.scandir(folder)) if os.path.isdir(folder) else ():

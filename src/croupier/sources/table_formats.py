@@ -15,7 +15,7 @@ from croupier.runtime.optional import require
 from croupier.sources.storage import Storage, redacted
 
 MARKERS = ("_delta_log", "_spark_metadata", ".hoodie", "metadata", "snapshot")
-"""The folders in which table formats keep their logs."""
+"""Table formats keep their logs in folders of these names."""
 
 _REPAIR = "Export it to plain Parquet with its own tools, and read that."
 # These change neither which rows a file has, nor what its columns are called.
@@ -60,7 +60,7 @@ def current_files(storage: Storage, root: str, paths: list[str], markers: set[st
 
 
 def _markers_above(storage: Storage, root: str) -> set[str]:
-    """A root that is a partition, or a table's folder of data, has its table's log further up."""
+    """Return the markers above `root`, since a partition, or a table's folder of data, has its log further up."""
     markers = set()
     while re.fullmatch(r".+=.*|data|bucket-\d+", posixpath.basename(root)):
         root = posixpath.dirname(root)

@@ -21,7 +21,7 @@ from croupier.views.subset import Subset
 
 
 class Assignment:
-    """Splits of about the given sizes. Rows are visited in order, or with `shuffle` in a random order."""
+    """An assignment shares out rows among splits, visiting them in order, or with `shuffle` in a random order."""
 
     def __init__(self, rows: Rows, name: str, shuffle: bool, seed: Seed | None, stratify: Any, groups: Any) -> None:
         self._rows, self._name = rows, name
@@ -33,7 +33,7 @@ class Assignment:
         self._splits: Array | None = None  # For each position of the visit. Without it, splits are consecutive.
 
     def assign(self, sizes: list[int]) -> None:
-        """Afterwards `sizes` has the true sizes, which only groups can make differ."""
+        """Fill splits of about these sizes. `self.sizes` then has the true ones, which only groups can make differ."""
         self.sizes, kind = sizes, np.min_scalar_type(len(sizes))
         if self._groups is not None:
             of_groups = _place_groups(self._groups, self.classes, sizes, self._seed).astype(kind)
@@ -50,20 +50,20 @@ class Assignment:
         return values if self._visit is IN_ORDER else ArrayRows(values).take(Span(self._visit, 0, len(values)))
 
     def view(self, split: int, *, inside: bool = True) -> Subset:
-        """The rows of a split, or all the others."""
+        """Return a view of the rows of a split, or of all the others."""
         size = self.sizes[split]
         order: Order
         if self._splits is None:
-            order, fact = (
+            order, order_input = (
                 Progression(self._starts[split]) if inside else Gap(self._starts[split], size),
                 self._starts[split],
             )
         else:
-            order, fact = Lookup(partial(_positions, self._splits, split, inside)), self._splits
+            order, order_input = Lookup(partial(_positions, self._splits, split, inside)), self._splits
         if self._visit is not IN_ORDER:
             order = Then(order, self._visit)
         length = size if inside else self._rows.length - size
-        return Subset(self._rows, order, length, self._name, split, inside, self._seed, fact, drawn=self._drawn)
+        return Subset(self._rows, order, length, self._name, split, inside, self._seed, order_input, drawn=self._drawn)
 
 
 def _positions(splits: Array, split: int, inside: bool) -> Array:
@@ -71,7 +71,7 @@ def _positions(splits: Array, split: int, inside: bool) -> Array:
 
 
 def _place_groups(groups: Classes, classes: Classes | None, sizes: list[int], seed: tuple[int, ...]) -> Array:
-    """The split of each group. Large groups are placed first, and the small ones even things out."""
+    """Return the split of each group. Large groups are placed first, and the small ones even things out."""
     count, used = len(groups.counts), np.flatnonzero(sizes)
     if count < len(used):
         raise ValueError(

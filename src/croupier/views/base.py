@@ -19,7 +19,7 @@ _ITERATED_BYTES = 1 << 18
 
 
 class View(Writable):
-    """A lazy view of some data. `v[i]` is a row; `v[slice]` and `v[indices]` gather. It works as a torch Dataset."""
+    """A view reads data lazily. `v[i]` is a row; `v[slice]` and `v[indices]` gather. It works as a torch Dataset."""
 
     source: Rows
     seed_was_drawn = False
@@ -59,7 +59,7 @@ class View(Writable):
         return self
 
     def unwrapped(self) -> Rows:
-        """The same rows, as plainly as they can be had."""
+        """Return the same rows, as plainly as they can be had."""
         return self
 
     def order_inputs(self) -> tuple[Any, ...]:
@@ -82,14 +82,14 @@ class View(Writable):
 
 
 class Computed(View):
-    """A view whose `take` makes new values, of whatever kind."""
+    """A computed view makes new values, of whatever kind, in its `take`."""
 
     def batch(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         rows = rows_of(self.take(indices, allocator))  # Only the caller's own containers can have items to collate.
         return rows.data if rows.pure else rows.batch(Span(IN_ORDER, 0, rows.length))
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
-        """Only the results can tell whether `out` fits them, so `fill` checks the rest."""
+        """Check that `out` is writable. Only the results can tell whether it fits, so `fill` checks the rest."""
         return writable(rows_of(out), name).check_out(out, count, name)
 
     def fill(self, indices: Indices, out: Any) -> None:
@@ -101,5 +101,5 @@ class Computed(View):
 
 
 def describe(rows: Rows) -> str:
-    """A few words on a view's source."""
+    """Describe a view's source in a few words."""
     return repr(rows) if isinstance(rows, View) else f"{type(rows.data).__name__}[{rows.length}]"

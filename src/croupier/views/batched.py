@@ -53,7 +53,7 @@ class Batched(View):
         return "list"
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
-        """`out` has a buffer for each batch: it is a list of them, or has one more axis."""
+        """Check that `out` has a buffer for each batch: it is a list of them, or has one more axis."""
         buffers = rows_of(out)
         if self._collate_fn:
             raise TypeError(f"{name} cannot be used with a collate_fn, which makes its own batches. Leave out= out.")
@@ -82,7 +82,7 @@ class Batched(View):
 def batched(
     data: Any, batch_size: int, *, drop_last: bool = False, collate_fn: Callable[[list[Any]], Any] | None = None
 ) -> Batched:
-    """A view whose item `i` is batch `i` of `data`. `collate_fn` makes a batch from a list of rows."""
+    """Return a view whose item `i` is batch `i` of `data`. `collate_fn` makes a batch from a list of rows."""
     view = Batched(
         rows_of(data), check_int("batch_size", batch_size, 1), check_bool("drop_last", drop_last), collate_fn
     )

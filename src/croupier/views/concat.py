@@ -23,13 +23,13 @@ from croupier.views.subset import Subset, beneath
 
 
 class _Piecewise(Order):
-    """Consecutive stretches of positions, each with an order of its own, and its own offset among the rows."""
+    """A piecewise order gives each consecutive range of positions its own order, and its own offset in the rows."""
 
     def __init__(self, lengths: Sequence[int], orders: Sequence[Order], offsets: Sequence[int]) -> None:
-        self._parts, self._orders, self._offsets = ChunkIndex(lengths), orders, offsets
+        self._index, self._orders, self._offsets = ChunkIndex(lengths), orders, offsets
 
     def apply(self, values: Array) -> None:
-        shares, moved = self._parts.partition(values)
+        shares, moved = self._index.partition(values)
         rows = []
         for part, local in shares:
             self._orders[part].apply(local)
@@ -40,7 +40,7 @@ class _Piecewise(Order):
 
 
 class Concat(View):
-    """Subsets among the parts are folded into one order, so that a single gather reads what lies beneath them all."""
+    """`Concat` puts parts end to end. Their subsets fold into one order, so one gather reads what lies beneath all."""
 
     def __init__(self, parts: list[Rows]) -> None:
         self._parts = parts
@@ -91,23 +91,23 @@ def _sources(datasets: Any) -> list[Rows]:
     parts = [rows_of(data) for data in datasets]
     if not parts:
         raise ValueError("datasets is empty. Pass at least one data set.")
-    found = [(number, part.signature()) for number, part in enumerate(parts) if part.length]
-    for number, signature in found:
-        if signature != found[0][1]:
+    signatures = [(number, part.signature()) for number, part in enumerate(parts) if part.length]
+    for number, signature in signatures:
+        if signature != signatures[0][1]:
             raise TypeError(
-                f"All datasets must have one form, but number {found[0][0]} is: {found[0][1]}. Number {number} is: "
-                f"{signature}. Convert it."
+                f"All datasets must have one signature, but number {signatures[0][0]} is: {signatures[0][1]}. "
+                f"Number {number} is: {signature}. Convert it."
             )
     return parts
 
 
 def concat(datasets: Iterable[Any]) -> Concat:
-    """A view of data sets of one form, end to end."""
+    """Return a view of data sets end to end. Their rows must all have one signature: the same types and shapes."""
     return Concat(_sources(datasets))
 
 
 def mix(datasets: Iterable[Any], weights: Any, *, length: int | None = None, seed: Seed | None = None) -> Subset:
-    """A view of `length` rows, of which each data set has the share that its weight says, spread evenly.
+    """Return a view of `length` rows, of which each data set has the share that its weight says, spread evenly.
 
     Each data set goes through its rows in random order, and starts over in another when they run out. `length` is by
     default the sum of theirs. The view takes no memory for each row.

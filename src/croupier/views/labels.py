@@ -14,16 +14,16 @@ from croupier.runtime.optional import is_instance, is_tensor
 
 class Classes(NamedTuple):
     values: Array
-    """The distinct labels, sorted."""
+    """The distinct labels are kept sorted."""
     codes: Array
-    """Each row's place among them, in the narrowest type."""
+    """A row's code is the index of its label in `values`, in the narrowest type."""
     counts: Array
 
     def names(self) -> list[Any]:
         return list(self.values) if self.values.dtype.kind in "mM" else self.values.tolist()
 
     def members(self) -> list[Array]:
-        """The rows of each class, in order."""
+        """Return the rows of each class, in order."""
         rows, ends = self.codes.argsort(kind="stable"), itertools.accumulate(self.counts.tolist(), initial=0)
         return [rows[start:stop] for start, stop in itertools.pairwise(ends)]
 
@@ -33,7 +33,7 @@ def _null(name: str, row: int) -> ValueError:
 
 
 def _in_arrow(values: Any, name: str) -> Any:
-    """Arrow has a null for all that pandas, Polars and Python call missing."""
+    """Return values in Arrow, and refuse nulls. Arrow has one for all that pandas, Polars and Python call missing."""
     import pyarrow as pa
 
     if is_instance(values, "polars", "Series"):
@@ -57,7 +57,7 @@ def _is_foreign(values: Any) -> bool:
 
 
 def as_array(values: Any, name: str) -> Array:
-    """Any container of plain values as a NumPy array. Nulls and masked values are refused."""
+    """Return any container of plain values as a NumPy array. Nulls and masked values are refused."""
     if type(values) is np.ndarray:
         return values
     if isinstance(values, Rows):
@@ -71,7 +71,7 @@ def as_array(values: Any, name: str) -> Array:
 
 
 def classes_of(rows: Rows, labels: Any, name: str) -> Classes:
-    """`labels` has a value for each row, or names a column. With several columns, each combination is a class."""
+    """Find the classes of `labels`: a value for each row, or a column's name. Of several, each combination is one."""
     columns = _columns(rows, labels)
     return (
         _of_column(rows, labels, name) if columns is None else _combined([_of_column(rows, c, name) for c in columns])
@@ -122,9 +122,9 @@ def _of_column(rows: Rows, labels: Any, name: str) -> Classes:
             encoded = labels.dictionary_encode()
             labels, codes = encoded.dictionary, encoded.indices.to_numpy()
     values = as_array(labels, name)
-    found = values.shape if codes is None else codes.shape
-    if found != (rows.length,) and found != (rows.length, 1):
-        raise ValueError(f"{name} must have one value for each of the {rows.length} rows, but has shape {found}.")
+    shape = values.shape if codes is None else codes.shape
+    if shape != (rows.length,) and shape != (rows.length, 1):
+        raise ValueError(f"{name} must have one value for each of the {rows.length} rows, but has shape {shape}.")
     distinct, inverse = unique(values.ravel(), return_inverse=True)
     if codes is not None:
         inverse = inverse[codes]

@@ -32,7 +32,7 @@ class Mapped(Computed):
 
 
 def mapped(data: Any, fn: Callable[[Any], Any], *, batched: bool = False) -> Mapped:
-    """A view whose item `i` is `fn(data[i])`, computed whenever it is read.
+    """Return a view whose item `i` is `fn(data[i])`, computed whenever it is read.
 
     With `batched`, `fn` gets many rows at a time, and returns as many.
     """

@@ -21,7 +21,7 @@ from croupier.runtime.threads import parallel_ranges
 def pad_sequences(
     seqs: Any, *, length: int | None = None, multiple_of: int = 1, value: Any = 0, side: str = "right"
 ) -> tuple[Any, Any]:
-    """Stack sequences of different lengths. Returns `(padded, lengths)`: tensors for tensors, else NumPy arrays.
+    """Stack sequences of different lengths. Return `(padded, lengths)`: tensors for tensors, else NumPy arrays.
 
     Args:
         seqs: lists, arrays or tensors; an Arrow array of lists; or a `Ragged`.
@@ -55,7 +55,7 @@ def pad_sequences(
 
 
 def _padded(values: Any, lengths: Array, blank: Any, left: bool) -> Any:
-    """Each sequence in a row of its own. `blank` is one row of padding."""
+    """Return each sequence padded in a row of its own. `blank` is one row of padding."""
     tensors, source, shape = is_tensor(values), rows_of(values), (len(lengths), *blank.shape[1:])
     padded: Any = blank.new_empty(shape) if tensors else np.empty(shape, blank.dtype)
     if (plain := array_of(source)) is not None and lengths.sum() == source.length:
@@ -77,7 +77,7 @@ def _padded(values: Any, lengths: Array, blank: Any, left: bool) -> Any:
 
 
 def _flattened(seqs: Any) -> tuple[Any, Array]:
-    """All items end to end, and each sequence's length."""
+    """Return all items end to end, and each sequence's length."""
     if is_instance(seqs, "pyarrow", "Array", "ChunkedArray"):
         seqs = as_numeric(seqs, "seqs")
     if isinstance(seqs, Ragged):

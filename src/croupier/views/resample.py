@@ -21,7 +21,7 @@ from croupier.views.subset import Subset, listed
 
 
 def sample(data: Any, n: int, *, replace: bool = False, weights: Any = None, seed: Seed | None = None) -> Subset:
-    """A view of `n` random rows. With `weights`, each draw picks a row in proportion to its weight."""
+    """Return a view of `n` random rows. With `weights`, each draw picks a row in proportion to its weight."""
     rows, n, key = rows_of(data), check_int("n", n, 0, MAX_LENGTH), seed_tuple(seed)
     replace = check_bool("replace", replace)
     chances = None if weights is None else checked_weights(weights, rows.length)
@@ -49,7 +49,7 @@ def _without_replacement(weights: Array, n: int, seed: SeedTuple) -> Array:
 
 
 def _rebalanced(data: Any, labels: Any, seed: Seed | None, name: str, sizes: Callable[[Array], Array]) -> Subset:
-    """`sizes` says from the classes' counts how many rows each gives: whole rounds, and the rest at random."""
+    """Return a shuffled view with `sizes(counts)` rows of the classes: whole rounds of each, and the rest at random."""
     rows, key = rows_of(data), seed_tuple(seed)
     classes = classes_of(rows, labels, "labels")
     chosen = [np.empty(0, np.int64)]
@@ -61,7 +61,7 @@ def _rebalanced(data: Any, labels: Any, seed: Seed | None, name: str, sizes: Cal
 
 
 def oversample(data: Any, labels: Any, *, ratio: float = 1.0, seed: Seed | None = None) -> Subset:
-    """A shuffled view with every row, and repeats that bring each class up to `ratio` times the largest."""
+    """Return a shuffled view with every row, and repeats that bring each class up to `ratio` times the largest."""
     if not (isinstance(ratio, int | float | np.floating) and 0 < ratio <= 1):
         raise ValueError(f"ratio must be above 0 and at most 1, but got {ratio!r}.")
     exact = Fraction(str(float(ratio)))
@@ -71,5 +71,5 @@ def oversample(data: Any, labels: Any, *, ratio: float = 1.0, seed: Seed | None 
 
 
 def undersample(data: Any, labels: Any, *, seed: Seed | None = None) -> Subset:
-    """A shuffled view in which each class has as many rows, chosen at random, as the smallest."""
+    """Return a shuffled view in which each class has as many rows, chosen at random, as the smallest."""
     return _rebalanced(data, labels, seed, "undersample", lambda counts: np.full_like(counts, counts.min()))

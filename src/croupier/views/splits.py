@@ -21,7 +21,7 @@ Fold = tuple[Subset, Subset]
 
 
 class Folds(Sequence[Fold]):
-    """(train, valid) pairs, each made when it is asked for."""
+    """`Folds` is a sequence of (train, valid) pairs, each made when it is asked for."""
 
     def __init__(self, make: Callable[[int], Fold], count: int) -> None:
         self._make, self._numbers = make, range(count)
@@ -41,7 +41,7 @@ class Folds(Sequence[Fold]):
 
 
 def _sizes(sizes: Any, n: int) -> tuple[list[int], bool]:
-    """The rows of each split, and whether they were given as counts."""
+    """Return the number of rows in each split, and whether they were given as counts."""
     given = list(sizes) if np.iterable(sizes) else [sizes]
     if not given or not all(isinstance(size, numbers.Real) and not isinstance(size, bool) for size in given):
         raise TypeError(f"sizes must be a count or a fraction, or several, but got {sizes!r}.")
@@ -58,7 +58,7 @@ def _sizes(sizes: Any, n: int) -> tuple[list[int], bool]:
 def split_rows(
     data: Any, sizes: Any, *, shuffle: bool = False, seed: Seed | None = None, stratify: Any = None, groups: Any = None
 ) -> tuple[Subset, ...]:
-    """Views that share out the rows of `data`.
+    """Return views that share out the rows of `data`.
 
     Args:
         sizes: counts or fractions, one for each split. A single one means itself and the rest.
@@ -82,7 +82,7 @@ def _around(assignment: Assignment, fold: int) -> Fold:
 def kfolds(
     data: Any, k: int = 5, *, shuffle: bool = False, seed: Seed | None = None, stratify: Any = None, groups: Any = None
 ) -> Folds:
-    """`k` (train, valid) pairs of views, in which each row is validated once. The options are those of `split_rows`."""
+    """Return `k` (train, valid) pairs of views that validate each row once. The options are those of `split_rows`."""
     rows, k = rows_of(data), check_int("k", k, 2)
     if k > rows.length:
         raise ValueError(f"k must be at most the number of rows, {rows.length}, but got {k}.")
@@ -106,7 +106,7 @@ def _leaving_out(rows: Rows, p: int, fold: int) -> Fold:
 
 
 def leave_p_out(data: Any, p: int = 1) -> Folds:
-    """A (train, valid) pair for each block of `p` consecutive rows. The last block may be shorter."""
+    """Return a (train, valid) pair for each block of `p` consecutive rows. The last block may be shorter."""
     rows, p = rows_of(data), check_int("p", p, 1)
     if p >= rows.length:
         raise ValueError(
@@ -120,7 +120,7 @@ def _up_to(rows: Rows, first: int, size: int, gap: int, fold: int) -> Fold:
 
 
 def time_folds(data: Any, k: int = 5, *, gap: int = 0) -> Folds:
-    """`k` pairs that validate on one of the last `k` blocks, and train on all rows up to `gap` before it."""
+    """Return `k` pairs that validate on one of the last `k` blocks, and train on all rows up to `gap` before it."""
     rows, k, gap = rows_of(data), check_int("k", k, 1), check_int("gap", gap)
     size = rows.length // (k + 1)
     first = rows.length - k * size

@@ -24,16 +24,16 @@ _FILTERED_BYTES = 1 << 24
 
 
 class Subset(View):
-    """The rows that an order has at its first `length` positions."""
+    """A subset is a view of the rows that an order has at its first `length` positions."""
 
     def __init__(self, source: Rows, order: Order, length: int, *order_inputs: Any, drawn: bool = False) -> None:
-        """`order_inputs` say what the order is, and begin with the name of what made it."""
+        """Make the view. `order_inputs` say what the order is, and begin with the name of what made it."""
         self._stand_on(source, length)
         self.order, self._order_inputs, self.seed_was_drawn = order, order_inputs, drawn
 
     @cached_property
     def indices(self) -> Array:
-        """Which of the data's rows the view has, as a read-only int64 array."""
+        """Return which of the data's rows the view has, as a read-only int64 array."""
         indices = Span(self.order, 0, self.length).array()
         indices.flags.writeable = False
         return indices
@@ -69,7 +69,7 @@ class Subset(View):
 
 
 def beneath(rows: Rows) -> tuple[Rows, Order]:
-    """The first source that is no subset, and the order of its rows that `rows` has."""
+    """Return the first source that is no subset, and the order of its rows that `rows` has."""
     rows = rows.unwrapped() if isinstance(rows, View) else rows
     if not isinstance(rows, Subset):
         return rows, IN_ORDER
@@ -78,12 +78,12 @@ def beneath(rows: Rows) -> tuple[Rows, Order]:
 
 
 def listed(rows: Rows, indices: Array, name: str, drawn: bool = False) -> Subset:
-    """A view of indices that nobody else holds."""
+    """Return a view of the rows at `indices`, an array that nobody else may hold."""
     return Subset(rows, Lookup(indices), len(indices), name, indices, drawn=drawn)
 
 
 def subset(data: Any, indices: Any) -> Subset:
-    """A view of some rows of `data`, chosen by indices, a slice, a mask or a `Permutation`. It has `.indices`."""
+    """Return a view of the rows of `data` chosen by indices, a slice, a mask or a `Permutation`. It has `.indices`."""
     rows = rows_of(data)
     if isinstance(indices, slice):
         indices = range(rows.length)[indices]
@@ -106,7 +106,7 @@ def subset(data: Any, indices: Any) -> Subset:
 
 
 def shuffled(data: Any, *, seed: Seed | None = None) -> View:
-    """A view of `data` in the order `permutation(len(data), seed=seed)`.
+    """Return a view of `data` in the order `permutation(len(data), seed=seed)`.
 
     Of a batched view, it is a view of batches of the same size, whose rows are dealt anew.
     """
@@ -120,7 +120,7 @@ def shuffled(data: Any, *, seed: Seed | None = None) -> View:
 
 
 def filtered(data: Any, predicate: Callable[[Any], Any], *, batched: bool = False) -> Subset:
-    """A view of the rows for which `predicate` is true. It is called now, on each row.
+    """Return a view of the rows for which `predicate` is true. It is called now, on each row.
 
     With `batched`, it gets many rows at a time, and returns a mask.
     """
@@ -143,7 +143,7 @@ def filtered(data: Any, predicate: Callable[[Any], Any], *, batched: bool = Fals
 
 
 def grouped(data: Any, labels: Any) -> dict[Any, Subset]:
-    """A view for each label, in sorted order, of the rows that have it. `labels` is an array or a column's name."""
+    """Return a view of each label's rows, with the labels in sorted order. `labels` is an array or a column's name."""
     rows = rows_of(data)
     classes = classes_of(rows, labels, "labels")
     return {

@@ -17,7 +17,7 @@ from croupier.views.base import Computed, describe
 
 
 class Windows(Computed):
-    """Where the source can be seen with one more axis, a window is one row of that. Otherwise its rows are listed."""
+    """`Windows` reads a window as one row where the source can be seen with one more axis, and else lists its rows."""
 
     def __init__(self, source: Rows, size: int, stride: int) -> None:
         self._stand_on(source, (source.length - size) // stride + 1)
@@ -70,7 +70,7 @@ class Windows(Computed):
 
 
 def windows(data: Any, size: int, *, stride: int = 1) -> Windows:
-    """A view whose item `i` is the rows from `i * stride` to `i * stride + size`. Only whole windows count."""
+    """Return a view whose item `i` is the rows from `i * stride` to `i * stride + size`. Only whole windows count."""
     rows = rows_of(data)
     size, stride = check_int("size", size, 1), check_int("stride", stride, 1)
     if size > rows.length:

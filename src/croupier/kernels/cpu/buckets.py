@@ -8,7 +8,7 @@ from croupier.kernels.cpu.simd import scratch
 from croupier.runtime.memory import Array
 
 MOST_CELL_BITS = 16
-_SMALL = 16  # Stretches up to this long are left to the insertion sort.
+_SMALL = 16  # Segments up to this long are left to the insertion sort.
 _TOGETHER = 8  # This many searches advance in step, so that their loads overlap.
 
 
@@ -71,7 +71,7 @@ def _spread(keys: Array, origins: Array, least: int, most: int, to_keys: Array, 
 def rank(keys: Array, bias: int, values: Array, in_order: Array, origins: Array, cells: Array, stack: Array) -> int:
     """Replace each key with its rank among the distinct ones, list those in `values`, and return their number.
 
-    Each level of the sort takes at least five bits off a stretch's range, so no input is quadratic.
+    Each level of the sort takes at least five bits off a segment's range, so no input is quadratic.
     """
     n = len(keys)
     sorted_origins, old_origins = origins[0], origins[1]
@@ -81,14 +81,14 @@ def rank(keys: Array, bias: int, values: Array, in_order: Array, origins: Array,
     while top:
         top -= 2
         a, b = stack[top], stack[top + 1]
-        stretch, places = in_order[a:b], sorted_origins[a:b]
-        least, most = extremes(stretch)
+        segment, places = in_order[a:b], sorted_origins[a:b]
+        least, most = extremes(segment)
         if least == most or b - a <= _SMALL:
             continue
         for i in range(b - a):
-            keys[i], old_origins[i] = stretch[i], places[i]
+            keys[i], old_origins[i] = segment[i], places[i]
         start = 0
-        for c in range(_spread(keys[: b - a], old_origins, least, most, stretch, places, cells)):
+        for c in range(_spread(keys[: b - a], old_origins, least, most, segment, places, cells)):
             if cells[c] - start > _SMALL:
                 stack[top], stack[top + 1], top = a + start, a + cells[c], top + 2
             start = cells[c]

@@ -30,13 +30,13 @@ def attach(dispatcher: Any) -> None:
 
 @functools.cache
 def _sources_digest() -> str:
-    """Kernels inline code from each other's files, so an edit to any of them outdates them all."""
+    """Digest all the kernels' files. They inline each other's code, so an edit to any outdates them all."""
     return _digest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
 
 
 class _Files:
-    """One file for each compiled signature. Numba's shared index can pair a signature with another's code when
-    several processes write at once."""
+    """`_Files` keeps one file for each compiled signature. Numba's shared index can pair a signature with another's
+    code when several processes write at once."""
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
@@ -77,7 +77,7 @@ class _Cache(caching.FunctionCache):
         return f"{function.__name__}-{_digest(repr(key).encode())}.nbc"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Numba would first load all of its compiler, and SciPy, which takes longer than the rest of a start."""
+        """Load without Numba's whole compiler, and SciPy, which take longer than the rest of a start."""
         return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:

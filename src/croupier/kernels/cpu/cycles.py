@@ -1,7 +1,7 @@
 """Permuting rows in place, by following the order's cycles.
 
 Row i must receive row p(i), which must then receive row p(p(i)), and so on. The first few rows are set aside, which
-cuts the cycles into stretches that each start at one of those rows and end just before another. Stretches are
+cuts the cycles into segments that each start at one of those rows and end just before another. Segments are
 independent, so many are walked at once: the order is evaluated with SIMD, and the cache misses overlap.
 """
 
@@ -16,7 +16,7 @@ _WALKERS = 512
 _AHEAD = 24
 
 Strip = tuple[int, int, int, int, int]
-"""The address of row 0, the bytes between rows, and a row's pieces: their number, distance and width."""
+"""A strip is the address of row 0, the bytes between rows, and a row's pieces: their number, distance and width."""
 
 
 @inline
@@ -30,7 +30,7 @@ def _copy(target: int, pitch: int, source: int, gap: int, pieces: int, width: in
 
 @inline
 def _mark(seen: Array, row: int) -> None:
-    """Threads may race here and lose a mark. An atomic update would cost more than all the rest of a step."""
+    """Mark a row as seen. Racing threads may lose a mark, but an atomic would cost more than the rest of a step."""
     seen[u64(row >> 3)] |= 1 << (row & 7)
 
 
@@ -51,7 +51,7 @@ def set_aside(strip: Strip, first: int, count: int, spare: int) -> None:
 def walk_stretches(
     n: int, spec: Array, strip: Strip, cuts: int, spare: int, seen: Array, start: int, stop: int
 ) -> None:
-    """Walk the stretches that begin at rows `start` to `stop`. The first `cuts` rows are set aside at `spare`."""
+    """Walk the segments that begin at rows `start` to `stop`. The first `cuts` rows are set aside at `spare`."""
     base, stride, pieces, gap, width = strip
     marks = address_of(seen)
     here, there = scratch(_WALKERS, i64), scratch(_WALKERS, i64)

@@ -51,7 +51,7 @@ def key_floats(keys: Array, magnitudes: int) -> None:
 
 @kernel
 def find(x: Array, value: int) -> int:
-    """The first place of a value that occurs."""
+    """Return the first index of a value, which must occur."""
     i = 0
     while x[i] != value:
         i += 1
@@ -60,7 +60,7 @@ def find(x: Array, value: int) -> int:
 
 @kernel
 def profile(x: Array, bias: int) -> tuple[int, int, bool]:
-    """The least and greatest key, and whether the keys are in order."""
+    """Return the least and greatest key, and whether the keys are in order."""
     least = most = key_of(x[0], bias)
     at = 1
     while at < len(x) and most <= key_of(x[u64(at)], bias):
@@ -101,7 +101,7 @@ def number_runs(x: Array, group: int, inverse: Array) -> None:
 
 @inline
 def _prefetch_word(x: Array, i: int, bias: int, words: Array) -> None:
-    """For an element some way after the `i`th."""
+    """Prefetch the word for an element some way after the `i`th."""
     prefetch(address_of(words) + 8 * (key_of(x[u64(min(i + _AHEAD, len(x) - 1))], bias) >> 6))
 
 
@@ -126,7 +126,7 @@ def rank_words(words: Array, ranks: Array) -> int:
 
 @kernel
 def list_bits(words: Array, bias: int, values: Array) -> None:
-    """The element for each set bit. Writing eight at a time, wanted or not, spares a mispredicted branch a word."""
+    """List each set bit's element. Writing eight at a time, wanted or not, spares a mispredicted branch a word."""
     count = 0
     for w in range(len(words)):
         word, first, at = words[w], wrapping_add(64 * w, -bias), count
@@ -150,36 +150,36 @@ def rank_bits(x: Array, bias: int, words: Array, ranks: Array, inverse: Array) -
 
 @inline
 def _slot(value: int, shift: int) -> int:
-    """Folding in both halves of a product spreads keys that differ only in their high bits, or only in their low."""
+    """Hash a value. Folding in both halves of a product spreads keys that differ only in high bits, or only in low."""
     folded = high_product(u64(value), u64(0x9E3779B97F4A7C15)) ^ u64(value) * u64(0x9E3779B97F4A7C15)
     return folded * u64(0xD6E8FEB86659FD93) >> u64(shift)
 
 
 @kernel
-def hash_ids(x: Array, shift: int, slots: Array, found: Array, ids: Array) -> int:
-    """Number distinct elements as they appear, and list them in `found`, from its second entry on.
+def hash_ids(x: Array, shift: int, slots: Array, values: Array, ids: Array) -> int:
+    """Number distinct elements as they appear, and list them in `values`, from its second entry on.
 
-    `slots` starts as zeros. The result is their count, or -1 once `found` is full or a search is long, so no
+    `slots` starts as zeros. The result is their count, or -1 once `values` is full or a search is long, so no
     input is quadratic.
     """
     count, mask = 0, u64(len(slots) - 1)
-    found[0] = 0
+    values[0] = 0
     for i in range(len(x)):
         value = x[i]
         if len(slots) > _CACHED_SLOTS:
             prefetch(address_of(slots) + 4 * i64(_slot(x[u64(min(i + _AHEAD, len(x) - 1))], shift)))
         slot = _slot(value, shift)
         number = slots[slot]
-        if found[number] != value or not number:
+        if values[number] != value or not number:
             probes = 0
-            while number and found[number] != value:
+            while number and values[number] != value:
                 slot, probes = (slot + u64(1)) & mask, probes + 1
                 number = slots[slot]
             if not number:
                 count += 1
-                if count == len(found) or probes > _MOST_PROBES:
+                if count == len(values) or probes > _MOST_PROBES:
                     return -1
-                slots[slot], found[count] = count, value
+                slots[slot], values[count] = count, value
                 number = slots[slot]
         if len(ids):
             ids[i] = i64(number) - 1

@@ -62,7 +62,7 @@ def _move_short(target: int, source: int, width: int, size: int) -> None:
 
 @inline
 def _copy_short(source: int, stride: int, target: int, step: int, width: int, size: int, indices: Array) -> None:
-    """For rows that one or two moves of a constant `size` cover, where branches would cost more than the copy."""
+    """Copy rows that one or two moves of a constant `size` cover, where branches would cost more than the copy."""
     later = indices[_LINES_AHEAD:]
     for i in range(len(later)):
         prefetch(source + later[i] * stride)
@@ -75,14 +75,14 @@ def _copy_short(source: int, stride: int, target: int, step: int, width: int, si
 
 class Gathers(NamedTuple):
     whole: Callable[[int, int, int, int, int, Array], None]
-    """Copy `width` bytes from `source + indices[i] * stride` to `target + i * step`, for each i."""
+    """`whole` copies `width` bytes from `source + indices[i] * stride` to `target + i * step`, for each i."""
     pieces: Callable[[int, int, int, int, int, int, int, int, Array], None]
-    """The same for rows of several pieces, which lie `gap` apart in the source and `pitch` apart in the target."""
+    """`pieces` does so for rows of several pieces, `gap` apart in the source and `pitch` apart in the target."""
 
 
 @functools.lru_cache(256)
 def gathers(width: int) -> Gathers:
-    """The kernels for a width above 0. Each kind is compiled by itself, so that a first batch waits for no other."""
+    """Return the kernels for a width above 0. Each kind compiles by itself, so a first batch waits for no other."""
     size = 1 << width.bit_length() - 1
     return _gathers(size, width == size) if width <= LINE else _gathers(0, False)
 
@@ -122,7 +122,7 @@ def _gathers(size: int, exact: bool) -> Gathers:
 
 @kernel
 def gather_streaming(source: int, stride: int, target: int, step: int, width: int, indices: Array) -> None:
-    """A gather for rows of several lines and a target too large to cache, which is then not read before writing."""
+    """Gather rows of several cache lines into a target too large to cache, which is then not read before writing."""
     lead = max(1, _LINES_AHEAD * LINE // width)
     for i in range(len(indices)):
         row, to = source + indices[i] * stride, target + i * step

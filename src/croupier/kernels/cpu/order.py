@@ -15,7 +15,7 @@ _BLOCK = 1024  # This many values and their halves fit the L1 cache.
 
 @inline
 def splitmix(key: int, counter: int) -> int:
-    """Output number `counter`, from 0, of SplitMix64 seeded with `key`."""
+    """Return output number `counter`, from 0, of SplitMix64 seeded with `key`."""
     z = u64(key) + u64(counter + 1) * u64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> u64(30))) * u64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> u64(27))) * u64(0x94D049BB133111EB)
@@ -24,7 +24,7 @@ def splitmix(key: int, counter: int) -> int:
 
 @inline
 def below(key: int, counter: int, n: int) -> int:
-    """Draw number `counter` of a stream of integers that are uniform in [0, n)."""
+    """Return draw number `counter` of a stream of integers that are uniform in [0, n)."""
     return i64(high_product(splitmix(key, counter), u64(n)))
 
 
@@ -49,7 +49,7 @@ def _mix(half: Vector, key: int) -> Vector:
 
 @inline
 def _scale(x: Vector, size: int) -> Vector:
-    """The high half of each 32 x 32 bit product. Even and odd lanes go apart, as CPUs multiply them."""
+    """Return the high half of each 32 x 32 bit product. Even and odd lanes go apart, as CPUs multiply them."""
     pairs = reinterpret(x, u64)
     even, odd = (pairs & 0xFFFFFFFF) * u32(size), (pairs >> 32) * u32(size)
     return reinterpret((even >> 32) | (odd & -(1 << 32)), u32)
@@ -57,13 +57,13 @@ def _scale(x: Vector, size: int) -> Vector:
 
 @inline
 def _wrap(total: Vector, size: int) -> Vector:
-    """`total % size`, for a total below twice the size."""
+    """Return `total % size`, for a total below twice the size."""
     return where(total - size < total, total - size, total)
 
 
 @inline
 def _network(high: Array, low: Array, count: int, spec: Array, bits: int, rows: int, inverse: bool) -> None:
-    """The Feistel network on a grid of `rows` by `2**bits`. A pass for each round keeps the CPU's queues short."""
+    """Run the Feistel network on a grid of `rows` by `2**bits`. A pass for each round keeps the CPU's queues short."""
     for step in range(ROUNDS):
         r = ROUNDS - 1 - step if inverse else step
         key = spec[u64(r)]
@@ -129,7 +129,7 @@ def positions(start: int, run: int, stride: int, skip: int, out: Array) -> None:
 
 @kernel
 def permute_runs(n: int, spec: Array, inverse: bool, start: int, run: int, stride: int, skip: int, out: Array) -> None:
-    """`positions`, then `permute`, a cached block at a time."""
+    """Run `positions`, then `permute`, a cached block at a time."""
     for done in range(0, len(out), _BLOCK):
         block = out[done : done + _BLOCK]
         positions(start, run, stride, skip + done, block)
@@ -138,7 +138,7 @@ def permute_runs(n: int, spec: Array, inverse: bool, start: int, run: int, strid
 
 @kernel
 def all_below(values: Array, n: int) -> bool:
-    """Whether all values are from 0 to `n - 1`. Unlike 64-bit minima and maxima, this needs no blends."""
+    """Return whether all values are from 0 to `n - 1`. Unlike 64-bit minima and maxima, this needs no blends."""
     signs = u64(0)
     for i in range(len(values)):
         signs |= u64(values[i]) | u64(n - 1) - u64(values[i])
@@ -147,7 +147,7 @@ def all_below(values: Array, n: int) -> bool:
 
 @kernel
 def extremes(values: Array) -> tuple[int, int]:
-    """The least and the greatest of some values, of which there is at least one."""
+    """Return the least and the greatest of some values, of which there is at least one."""
     least = most = values[0]
     for i in range(len(values)):
         least, most = min(least, values[i]), max(most, values[i])

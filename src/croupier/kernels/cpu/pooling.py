@@ -16,7 +16,7 @@ from croupier.kernels.cpu.staging import Blocks, Planes, block_of, locate, stage
 from croupier.runtime.memory import Array
 
 Shape = tuple[int, int, int]
-"""The width of the input, and the dilation down and across."""
+"""A shape is the width of the input, and the dilation down and across."""
 
 FIRST, COUNT, PADDED = 0, 1, 2
 """For each output row or column, a table has its window's first row or column inside the image, how many are inside,
@@ -25,7 +25,7 @@ and how many count towards an average."""
 
 @inline
 def beats(value: Any, best: Any) -> Any:
-    """The rule for the maximum, for numbers and for lanes: the first of equals stays, and a NaN always wins."""
+    """Return whether `value` is a new maximum, for numbers or lanes: the first of equals stays, and a NaN wins."""
     return (value > best) | (value != value)
 
 
@@ -58,7 +58,7 @@ def _reducer(size: int, maximum: bool, lines: int) -> Callable[..., None]:
 
 @factory
 def forward(size: int, maximum: bool) -> Callable[..., None]:
-    """The kernel for floats of `size` bytes."""
+    """Return the forward kernel for floats of `size` bytes."""
     width, stage = LINE // size, stager(size)
     reduce_one, reduce_two = _reducer(size, maximum, 1), _reducer(size, maximum, 2)
 
@@ -76,7 +76,7 @@ def forward(size: int, maximum: bool) -> Callable[..., None]:
         start: int,
         stop: int,
     ) -> None:
-        """`bands` has each band's first and last output row, and input row. `room` has lines for both."""
+        """Pool some bands. `bands` has their first and last output row, and input row; `room` has lines for both."""
         sources, targets = scratch(width, i64), scratch(width, i64)
         # Where nothing needs staging, a group's first block does the whole group, so that memory is read in order.
         depth = blocks[2] * size if x[2] == y[2] == size and blocks[1] == blocks[2] else LINE
@@ -117,7 +117,7 @@ def forward(size: int, maximum: bool) -> Callable[..., None]:
 
 @factory
 def backward(size: int, maximum: bool) -> Callable[..., None]:
-    """The kernel for floats of `size` bytes. Each pixel's gradients are added in the order of the outputs."""
+    """Return the backward kernel for floats of `size` bytes. It adds a pixel's gradients in the outputs' order."""
     width, stage = LINE // size, stager(size)
     real: Any = np.float32 if size == 4 else np.float64
     number: Any = np.int32 if size == 4 else np.int64
@@ -168,7 +168,7 @@ def backward(size: int, maximum: bool) -> Callable[..., None]:
         start: int,
         stop: int,
     ) -> None:
-        """`bands` also has the rows that each band writes. It pools every window that touches them."""
+        """Write some bands' gradients. `bands` also has the rows each writes; every window touching them is pooled."""
         lanes, line_pixels = scratch(width, i64), shape[0]
         direct = x[2] == grad[2] == out[2] == size and blocks[1] == blocks[2] and blocks[2] % width == 0
         depth = blocks[2] * size if direct else LINE

@@ -10,7 +10,7 @@ from croupier.kernels.cpu.simd import lane_bits, load, scratch, splat, store, wh
 from croupier.runtime.memory import Array
 
 Csr = tuple[Array, Array, Array]
-"""Offsets, columns and values."""
+"""A CSR matrix is passed as its offsets, columns and values."""
 
 AVERAGE, DENSE_MAXIMUM, SPARSE_MAXIMUM = 0, 1, 2
 _AHEAD = 12
@@ -19,7 +19,7 @@ _CACHED = 1 << 18
 
 @kernel
 def disorder(offsets: Array, columns: Array, width: int) -> int:
-    """0 for canonical rows, 1 if some are unsorted or repeat a column, and 2 if any entry is out of bounds."""
+    """Return 0 for canonical rows, 1 if some are unsorted or repeat a column, and 2 if any entry is out of bounds."""
     if offsets[0] < 0 or offsets[-1] > len(columns):
         return 2
     worst = 0
@@ -78,7 +78,7 @@ def sparsify(dense: Array, first: int, lengths: Array, columns: Array, values: A
 def _winner(
     x: Array, half: int, base: int, step: int, corner: int, tall: int, wide: int, shape: Shape, relu: bool
 ) -> int:
-    """The pixel that gets a window's gradient, or -1."""
+    """Return the pixel that gets a window's gradient, or -1."""
     best, winner = splat(-np.inf, 2), splat(corner if tall and wide else -1, 2)  # Lanes are chosen with no branch.
     for _ in range(tall):
         for k in range(wide):
@@ -134,7 +134,7 @@ def unpool(
 ) -> int:
     """Write the gradient's rows `start` to `stop` to `out`, whose first part gets their lengths. Return the entries.
 
-    A dense `x` is flat, with `strides` in elements. For a sparse one, `x` is a plane of zeros to spell planes out in.
+    A dense `x` is flat, with `strides` in elements. For a sparse one, `x` is a plane of zeros to expand planes into.
     `sums` and `marks` are a plane of zeros and its bitmap. No window starts more than `reach` pixels before an
     earlier one, so pixels further back are final.
     """

@@ -8,9 +8,9 @@ from croupier.kernels.cpu.simd import load, scratch, transpose
 from croupier.runtime.memory import Array
 
 Planes = tuple[int, int, int, int]
-"""An array's address, and its bytes between images, channels and pixels."""
+"""`Planes` gives an array's address, and its bytes between images, channels and pixels."""
 Blocks = tuple[int, int, int]
-"""The number of planes, of channels, and of planes in a group. A block of planes stays within one group."""
+"""`Blocks` counts the planes, the channels, and the planes in a group. A block of planes stays within one group."""
 
 _HALF = LINE // 2
 
@@ -30,7 +30,7 @@ def locate(planes: Planes, first: int, last: int, channels: int, pixel: int, lan
 
 @inline
 def block_of(item: int, blocks: Blocks, bands: int, width: int) -> tuple[int, int, int]:
-    """An item's first and last plane, and its band. A group's blocks come together, since they share cache lines."""
+    """Return an item's first and last plane, and its band. A group's blocks share cache lines, so come together."""
     planes, _, group = blocks
     count = -(-group // width)
     start = item // (count * bands) * group

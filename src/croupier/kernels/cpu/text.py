@@ -17,7 +17,7 @@ def split(text: Array, size: int, last: bool, newline: int, separator: int, ends
     """Write the end of each whole record to `ends`, from its second entry on, for as long as there is room.
 
     With a `separator`, quotes count as Python's csv module counts them, and CR, LF and CRLF all end a line. Without,
-    lines end at `newline`. Returns the records, their lines, a verdict, and the line on which a bad quote opens.
+    lines end at `newline`. Return the records, their lines, a verdict, and the line on which a bad quote opens.
     """
     count = lines = done = opened = skip = 0
     quoted = False

@@ -24,7 +24,7 @@ def rank_kernel(ids, totals, values, inverse, count, least, INVERTED: tl.constex
 
 
 def dense_unique(ids: torch.Tensor, least: int, most: int, inverted: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """The sorted distinct values of fewer than 2**31 contiguous integers, and the inverse."""
+    """Return the sorted distinct values of fewer than 2**31 contiguous integers, and the inverse."""
     count, grid = len(ids), (triton.cdiv(len(ids), _BLOCK),)
     totals = ids.new_zeros(most - least + 1, dtype=torch.int32)
     mark_kernel[grid](ids, totals, count, least, BLOCK=_BLOCK)

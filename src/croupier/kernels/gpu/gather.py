@@ -4,14 +4,14 @@ import torch
 import triton
 import triton.language as tl
 
-from croupier.kernels.gpu.order import PLACE_ARGUMENTS, Source, rows_at
+from croupier.kernels.gpu.order import POSITION_ARGUMENTS, Source, rows_at
 
 _TILE_BYTES = 1 << 14  # With 4 warps that is eight 16-byte loads in flight for each thread.
 _MOST_ROWS = 512
 _MOST_COLUMN_BYTES = 1 << 11  # Wider rows are cut up, so that a tile has several rows to share its order's cost.
 
 
-@triton.jit(do_not_specialize=PLACE_ARGUMENTS)
+@triton.jit(do_not_specialize=POSITION_ARGUMENTS)
 def gather_kernel(
     source,
     target,
@@ -41,7 +41,10 @@ def gather_kernel(
 
 
 def gather(matrix: torch.Tensor, source: Source, out: torch.Tensor) -> None:
-    """Both are matrices of integers whose rows are contiguous. Triton widens its loads where their strides allow."""
+    """Gather rows of `matrix` into `out`.
+
+    Both are matrices of integers whose rows are contiguous. Triton widens its loads where their strides allow.
+    """
     width, size = matrix.shape[1], matrix.element_size()
     if not out.numel():
         return

@@ -13,15 +13,15 @@ _ROUNDS = tl.constexpr(ROUNDS)
 _BLOCK = 512  # Small, since a whole block goes round again when one of its values lands outside.
 
 # Triton would compile again for each of these that is 1, or a multiple of 16.
-PLACE_ARGUMENTS = ["count", "start", "run", "stride", "n", "bits", "height"]
+POSITION_ARGUMENTS = ["count", "start", "run", "stride", "n", "bits", "height"]
 
 
 class Source(NamedTuple):
-    """Which row each of `count` results comes from: what an order has at runs of positions."""
+    """A source says which row each of `count` results comes from: what an order has at runs of positions."""
 
     mode: Any
     table: torch.Tensor
-    """On the device: the round keys, or for LOOKUP the rows."""
+    """The table is on the device, and holds the round keys, or for LOOKUP the rows."""
     count: int  # type: ignore[assignment]
     start: int
     run: int
@@ -61,7 +61,7 @@ def _network(values, keys, bits, height, BACKWARDS: tl.constexpr):
 
 @triton.jit
 def rows_at(results, table, count, start, run, stride, n, bits, height, MODE: tl.constexpr, STRIDED: tl.constexpr):
-    """The source row of each of `results`, which are int64. Those past the end get the last one's."""
+    """Return the source row of each of `results`, which are int64. Those past the end get the last one's."""
     results = tl.minimum(results, count.to(tl.int64) - 1)
     rows = start + (results // run * stride + results % run if STRIDED else results)
     if MODE == LOOKUP:
@@ -73,7 +73,7 @@ def rows_at(results, table, count, start, run, stride, n, bits, height, MODE: tl
     return rows
 
 
-@triton.jit(do_not_specialize=PLACE_ARGUMENTS)
+@triton.jit(do_not_specialize=POSITION_ARGUMENTS)
 def indices_kernel(
     out,
     table,
@@ -94,7 +94,7 @@ def indices_kernel(
 
 
 def indices(source: Source) -> torch.Tensor:
-    """The source rows, as a tensor."""
+    """Return the source rows, as a tensor."""
     out = source.table.new_empty(source.count)
     if source.count:
         indices_kernel[(triton.cdiv(source.count, _BLOCK),)](

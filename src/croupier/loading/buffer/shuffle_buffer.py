@@ -17,7 +17,7 @@ _SLAB_BYTES = 1 << 18  # Small batches are drawn together, up to what stays in t
 
 
 class ShuffleBuffer:
-    """Takes chunks of rows, and gives batches in which each row is drawn uniformly from those held.
+    """A shuffle buffer takes chunks of rows, and gives batches in which each row is drawn uniformly from those held.
 
     Args:
         capacity: a chunk of any size is taken while fewer rows than this are held.
@@ -59,7 +59,7 @@ class ShuffleBuffer:
 
     @property
     def size(self) -> int:
-        """The number of rows held."""
+        """Return the number of rows held."""
         return self._size
 
     def can_add(self) -> bool:
@@ -75,7 +75,7 @@ class ShuffleBuffer:
         self._as_list = as_list
 
     def add_rows(self, chunk: Any) -> None:
-        """Like `add_many`, but a list is a list of rows."""
+        """Copy in a chunk as `add_many` does, but read a list as a list of rows."""
         if self._finished:
             raise RuntimeError("Nothing can be added after finish(). Make a new buffer for more rows.")
         if self._size >= self.capacity:
@@ -128,7 +128,7 @@ class ShuffleBuffer:
         self._finished = True
 
     def state_dict(self) -> dict[str, Any]:
-        """The state, with a copy of the rows held."""
+        """Return the state, with a copy of the rows held."""
         return {
             "format": _FORMAT,
             "version": _VERSION,

@@ -15,7 +15,7 @@ from croupier.rows.structure import Node
 from croupier.runtime.memory import address, aligned
 
 Draw = tuple[int, int, int, int]
-"""The key, the number of rows drawn so far, the number to draw, and the number held."""
+"""A draw is given by the key, the number of rows drawn so far, the number to draw, and the number held."""
 
 
 def check_signature(signature: str, wanted: str) -> None:
@@ -26,7 +26,7 @@ def check_signature(signature: str, wanted: str) -> None:
 
 
 class Store:
-    """This holds rows that are like a model's."""
+    """A store holds a buffer's rows, which are all like those of a model chunk."""
 
     def __init__(self, model: Rows, capacity: int) -> None:
         pass
@@ -48,7 +48,7 @@ class Store:
 
 
 class ArrayStore(Store):
-    """This holds rows that are plain bytes in one array, so a row costs one cache miss at any capacity."""
+    """An array store holds rows that are plain bytes in one array, so a row costs one cache miss at any capacity."""
 
     def __init__(self, model: Rows, capacity: int) -> None:
         empty: Any = rows_of(model.take(np.empty(0, np.int64)))
@@ -86,7 +86,7 @@ def _numbers(capacity: int) -> ArrayStore:
 
 
 class LogStore(Store):
-    """Any container. Chunks go to a log, and only their row numbers are drawn.
+    """A log store holds any container. Chunks go to a log, and only their row numbers are drawn.
 
     Short parts of the log are merged, so that there are few. When a third of it is dead, it is rewritten.
     """
@@ -120,7 +120,7 @@ class LogStore(Store):
 
 
 class QueueStore(Store):
-    """Any container, first in, first out."""
+    """A queue store holds any container, and gives its rows first in, first out."""
 
     def __init__(self, model: Rows, capacity: int) -> None:
         self._queue: deque[Rows] = deque()
@@ -147,7 +147,7 @@ class QueueStore(Store):
 
 
 class NestedStore(Store):
-    """This has a store for each field of a structure."""
+    """A nested store has a store for each field of a structure."""
 
     def __init__(self, node: Node, stores: list[Store]) -> None:
         self._node, self._stores = node._replace(values=()), stores
@@ -168,7 +168,7 @@ class NestedStore(Store):
 
 
 def before_draw(draw: Draw, drawn: list[Any], left: list[Any]) -> Any:
-    """The `contents` of a shuffling store before a draw, from the rows that it removed and those that it left."""
+    """Rebuild a shuffling store's `contents` before a draw, from the rows that it removed and those that it left."""
     numbers, size = _numbers(draw[3]), draw[3]
     numbers.append(np.arange(size), 0)
     places = np.empty(size, np.int64)

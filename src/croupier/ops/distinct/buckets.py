@@ -18,7 +18,7 @@ _SAMPLES_PER_BUCKET = 16
 
 
 def sample_keys(x: Array, bias: int, count: int) -> Array:
-    """The sorted keys of random elements. The choice affects only speed."""
+    """Return the sorted keys of random elements. The choice affects only speed."""
     keys = x[Span(Draws(len(x), (0,)), 0, count)[:]].astype(np.int64, copy=False) + bias
     keys.sort()
     return keys
@@ -37,7 +37,7 @@ def _scratch(length: int) -> tuple[Array, Array, Array, Array]:
 
 @functools.cache
 def _heap_order(bits: int) -> Array:
-    """For each node of a complete search tree, from 1, its place among the sorted splitters."""
+    """Return the index among the sorted splitters of each node of a complete search tree, from node 1 on."""
     return np.concatenate([[0], *(np.arange((1 << low) - 1, 1 << bits, 2 << low) for low in reversed(range(bits)))])
 
 
@@ -68,25 +68,25 @@ def by_buckets(x: Array, bias: int) -> Uniques:
     parallel_map(lambda s: kernels.scatter(x[shares[s]], bias, buckets[shares[s]], cursors[s], keys), len(shares))
     cursors[:] = firsts
 
-    found = np.zeros(count + 1, np.int64)
+    distinct = np.zeros(count + 1, np.int64)
     lone = [False, *(np.diff(splitters) == 1).tolist(), splitters[-1] == 2**63 - 1]
 
     def rank(first: int, last: int) -> None:
         room = _scratch(max(1 if lone[b] else starts[b + 1] - starts[b] for b in range(first, last)))
         for b in range(first, last):
             if len(part := keys[starts[b] : starts[b + 1]]):
-                found[b + 1] = kernels.rank(part[:1] if lone[b] else part, bias, values[starts[b] :], *room)
+                distinct[b + 1] = kernels.rank(part[:1] if lone[b] else part, bias, values[starts[b] :], *room)
                 if lone[b]:
                     part[:] = 0
 
     parallel_ranges(rank, count, 8 * n / count)
-    offsets, inverse = found.cumsum(), np.empty(n, np.int64)
+    offsets, inverse = distinct.cumsum(), np.empty(n, np.int64)
     parallel_map(
         lambda s: kernels.collect(buckets[shares[s]], cursors[s], keys, offsets, inverse[shares[s]]), len(shares)
     )
     if offsets[-1] < n:
         del keys
         values = np.concatenate(
-            [values[start : start + size] for start, size in zip(starts, found[1:].tolist(), strict=False)]
+            [values[start : start + size] for start, size in zip(starts, distinct[1:].tolist(), strict=False)]
         )
     return Uniques(values, None, inverse)

@@ -44,7 +44,7 @@ def exact_array(x: Any) -> Array:
 
 
 def _rounded(value: Any) -> bool:
-    """Whether there is an integer within a value that a float cannot hold."""
+    """Return whether there is an integer within a value that a float cannot hold."""
     if isinstance(value, int | np.integer):
         return int(float(value)) != int(value)
     if isinstance(value, list | np.ndarray):
@@ -53,7 +53,7 @@ def _rounded(value: Any) -> bool:
 
 
 def _of_text(x: Any) -> Array:
-    """A fixed width drops the NULs at a string's end, and makes each string as long as the longest."""
+    """Return text as an array, of objects where a fixed width would drop trailing NULs or pad too much."""
     objects = np.array(x, object)
     texts = objects.ravel().tolist()
     if not (kinds := set(map(type, texts))) <= {str, np.str_} and not kinds <= {bytes, np.bytes_}:

@@ -11,16 +11,16 @@ from croupier.runtime.threads import parallel_ranges
 
 
 class Coding(NamedTuple):
-    """How a dtype is compared."""
+    """A coding says how the elements of a dtype are compared as integers."""
 
     integers: np.dtype[Any]
-    """The same bits as an integer type."""
+    """The elements' bits are viewed as this integer type."""
     bias: int = 0
-    """Added to an element, as int64, to give its key."""
+    """An element, as int64, plus the bias is its key."""
     infinity: int = 0
-    """For floats, the bits of infinity."""
+    """For floats, infinity has these bits."""
     missing: int | None = None
-    """What NaN or NaT is among the integers of `encode`. It sorts last."""
+    """`encode` turns NaN or NaT into this integer, which sorts last."""
 
     def encode(self, bits: Array) -> Array:
         if not self.infinity:
@@ -48,7 +48,7 @@ BFLOAT16 = Coding(np.dtype(np.int16), 0, 0x7F80, 0x7FFF)
 
 @functools.cache
 def coding_of(dtype: np.dtype[Any]) -> Coding | None:
-    """`None` for a dtype that only NumPy can compare."""
+    """Return a dtype's coding, or `None` if only NumPy can compare it."""
     if dtype.kind not in "biufmM" or dtype.itemsize > 8 or not dtype.isnative:
         return None
     signed = np.dtype(f"i{dtype.itemsize}")

@@ -19,7 +19,7 @@ _MOST_HASHED = 1 << 16  # With more distinct keys the table leaves the cache.
 
 
 def distinct(x: Array, bias: int, wanted: Wanted) -> Uniques:
-    """The distinct elements of a flat, contiguous, non-empty integer array, in the order of `int64(x) + bias`."""
+    """Find the uniques of a flat, contiguous, non-empty integer array, in the order of `int64(x) + bias`."""
     n = len(x)
     parts = parallel_ranges(lambda a, b: kernels.profile(x[max(a - 1, 0) : b], bias), n, 0.4)
     least, most, ordered = parts[0]
@@ -33,8 +33,8 @@ def distinct(x: Array, bias: int, wanted: Wanted) -> Uniques:
         return _by_counting(x, offset, most - least)
     if most - least < _DENSE_RANGE * n + 4096:
         return _by_bitmap(x, offset, most - least, traced or wanted.counts)
-    if n >= _LEAST_SAMPLED and (found := _by_hashing(x, bias, traced or wanted.counts)):
-        return found
+    if n >= _LEAST_SAMPLED and (uniques := _by_hashing(x, bias, traced or wanted.counts)):
+        return uniques
     return by_buckets(x, bias) if traced else _by_sorting(x, bias, wanted)
 
 
@@ -50,7 +50,7 @@ def of_floats(x: Array, wanted: Wanted) -> Uniques | None:
 
 
 def of_ordered(x: Array, wanted: Wanted) -> Uniques:
-    """For an array in which equal elements are neighbours."""
+    """Find the uniques of an array in which equal elements are neighbours."""
     n = len(x)
     # Each share starts with the last element of the one before.
     shares = [(max(a - 1, 0), b) for a, b in shares_of(n, 1.5)]
@@ -111,19 +111,19 @@ def _by_bitmap(x: Array, bias: int, span: int, inverted: bool) -> Uniques:
 
 
 def _repeats(x: Array) -> Array:
-    """In a sample, how many keys occur once, twice and so on."""
+    """Count how many keys occur once, twice and so on in a sample."""
     return np.bincount(of_ordered(sample_keys(x, 0, min(len(x) // 16, 4096)), Wanted(counts=True)).counts, minlength=3)
 
 
 def _expected_keys(repeats: Array) -> int:
-    """Chao's estimate. It is low where a few keys are frequent and many are rare."""
+    """Return Chao's estimate of the distinct keys. It is low where a few keys are frequent and many are rare."""
     return int(repeats.sum() + repeats[1] * (repeats[1] - 1) // (2 * repeats[2] + 2))
 
 
 def _hashed(x: Array, limit: int, bits: int, ids: Array) -> Array | None:
-    found = np.empty(limit, x.dtype)
-    count = kernels.hash_ids(x, 64 - bits, np.zeros(1 << bits, np.uint32), found, ids)
-    return None if count < 0 else found[1 : count + 1]
+    values = np.empty(limit, x.dtype)
+    count = kernels.hash_ids(x, 64 - bits, np.zeros(1 << bits, np.uint32), values, ids)
+    return None if count < 0 else values[1 : count + 1]
 
 
 def _by_hashing(x: Array, bias: int, inverted: bool) -> Uniques | None:
@@ -136,7 +136,7 @@ def _by_hashing(x: Array, bias: int, inverted: bool) -> Uniques | None:
     shares = [slice(*share) for share in shares_of(n, 2, most_shares=max(1, n >> bits))]
     ids = np.empty(n, np.int64) if inverted else NONE
     hashed = parallel_map(lambda s: _hashed(x[shares[s]], limit, bits, ids[shares[s]]), len(shares))
-    lists = [found for found in hashed if found is not None]
+    lists = [own for own in hashed if own is not None]
     if len(lists) < len(shares):
         return None
     values, _, new, _ = by_buckets(np.concatenate(lists), bias)
@@ -148,7 +148,7 @@ def _by_hashing(x: Array, bias: int, inverted: bool) -> Uniques | None:
 
 
 def as_they_appear(x: Array, inverted: bool) -> Uniques | None:
-    """Where most elements repeat earlier ones, one hash table gives the order of first appearance soonest."""
+    """Find the uniques in order of first appearance with one hash table, if that is quickest: where most repeat."""
     n = len(x)
     if not _LEAST_SAMPLED <= n < 2**32 or threads_at_hand() > _MOST_IDLE_THREADS:
         return None
@@ -162,15 +162,15 @@ def as_they_appear(x: Array, inverted: bool) -> Uniques | None:
 
 
 def _by_sorting(x: Array, bias: int, wanted: Wanted) -> Uniques:
-    """With no need to trace elements, nothing beats NumPy's SIMD sort. Each thread gets a part of the range."""
+    """Sort a part of the range on each thread. With no need to trace elements, nothing beats NumPy's SIMD sort."""
     keys = x.view(np.int64) + bias if bias else x.copy()
     parts = [keys]
     while len(parts) < threads_at_hand() and len(parts[0]) >= 1 << 16:
         parallel_map(functools.partial(_halve, parts), len(parts))
         parts = [half for part in parts for half in (part[: len(part) // 2], part[len(part) // 2 :])]
     parallel_map(lambda i: parts[i].sort(), len(parts))
-    found = of_ordered(keys, wanted)
-    return found._replace(values=(found.values - bias).view(x.dtype)) if bias else found
+    uniques = of_ordered(keys, wanted)
+    return uniques._replace(values=(uniques.values - bias).view(x.dtype)) if bias else uniques
 
 
 def _halve(parts: list[Array], i: int) -> None:
@@ -178,7 +178,7 @@ def _halve(parts: list[Array], i: int) -> None:
 
 
 def ranked(x: Array, bias: int = 0) -> tuple[Array, int]:
-    """Each element's rank among the distinct ones, and their number."""
+    """Return each element's rank among the distinct ones, and their number."""
     values, _, inverse, _ = distinct(x, bias, INVERSE)
     assert inverse is not None
     return inverse, len(values)

@@ -11,7 +11,7 @@ _PLAIN = (str, bytes, int)  # For these, unlike floats or users' classes, hashin
 
 
 def of_objects(x: Array, wanted: Wanted, in_order: bool) -> Uniques | None:
-    """For a flat array of objects that has some. `None` unless they are of one plain type."""
+    """Find the uniques of a flat, non-empty array of objects, or return `None` unless all are of one plain type."""
     if type(x[0]) not in _PLAIN or set(map(type, items := x.tolist())) != {type(x[0])}:
         return None
     keys = sorted(set(items)) if in_order else dict.fromkeys(items)

@@ -16,7 +16,7 @@ Outputs = tuple[torch.Tensor | None, ...]
 
 
 def _keys(x: torch.Tensor, coding: Coding) -> torch.Tensor:
-    """Signed integers in the order of the elements, as `Coding.encode` makes them."""
+    """Return signed integers in the order of the elements, as `Coding.encode` makes them."""
     bits = x.view(_SIGNED[x.element_size()])
     if coding.missing is not None:
         size = bits & coding.missing
@@ -43,7 +43,7 @@ def _row_ranks(keys: torch.Tensor) -> tuple[torch.Tensor, int]:
 
 
 def unique_on_device(x: torch.Tensor, wanted: Wanted, axis: int | None, equal_nan: bool, in_order: bool) -> Outputs:
-    """`axis` is `None`, or an axis of a tensor that has several."""
+    """Return the values, first indices, inverse and counts. `axis` is `None` unless the tensor has several."""
     if x.is_complex():
         raise TypeError("unique has no order for complex tensors on a GPU. Pass torch.view_as_real(x) with axis=0.")
     coding = BFLOAT16 if x.dtype is torch.bfloat16 else coding_of(as_array(torch.empty(0, dtype=x.dtype)).dtype)

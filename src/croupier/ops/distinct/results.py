@@ -9,7 +9,7 @@ from croupier.runtime.memory import Array, thread_rows
 from croupier.runtime.threads import parallel_map, shares_of
 
 NONE = np.empty(0, np.int64)
-"""For an output that a kernel is not to write."""
+"""`NONE` stands for an output that a kernel is not to write."""
 
 
 class Wanted(NamedTuple):
@@ -22,17 +22,17 @@ INVERSE = Wanted(inverse=True)
 
 
 class Uniques(NamedTuple):
-    """Distinct values. Where an output is wanted but missing, `inverse` is there to derive it from."""
+    """`Uniques` holds the distinct values. Where an output is wanted but missing, `inverse` is there to derive it."""
 
     values: Array
     first: Any = None
-    """Where each value first occurs."""
+    """Each value first occurs at this index."""
     inverse: Any = None
     counts: Any = None
 
 
-def completed(found: Uniques, wanted: Wanted) -> Uniques:
-    values, index, inverse, counts = found
+def completed(uniques: Uniques, wanted: Wanted) -> Uniques:
+    values, index, inverse, counts = uniques
     if wanted.first and index is None:
         index = np.empty(len(values), np.int64)
         kernels.first_places(inverse, index)
@@ -42,7 +42,7 @@ def completed(found: Uniques, wanted: Wanted) -> Uniques:
 
 
 def counted(x: Array, bias: int, keys: int) -> Array:
-    """How often each of the first `keys` keys occurs. There are no others."""
+    """Count how often each key from 0 to `keys - 1` occurs. There must be no others."""
     shares = shares_of(len(x), 0.8, most_shares=max(1, len(x) // (8 * keys)))
     if len(shares) == 1:
         kernels.tally(x, bias, counts := np.zeros(keys, np.int64))

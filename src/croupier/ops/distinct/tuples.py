@@ -12,7 +12,7 @@ _FIRST_COLUMNS = 16  # Columns are looked at in growing blocks, since the first 
 
 
 def rank_rows(x: Array, bias: int) -> tuple[Array, int]:
-    """Each row's lexicographic rank among the distinct rows of a non-empty integer matrix, and their number."""
+    """Return each row's lexicographic rank among a non-empty integer matrix's distinct rows, and their number."""
     n = len(x)
     codes, size = np.zeros(n, np.int64), 1  # Every code is below `size`.
     digits: list[tuple[int, int, int]] = []

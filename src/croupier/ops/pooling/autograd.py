@@ -27,7 +27,7 @@ def _window(n: list[int]) -> Window:
 
 
 def _like(model: Tensor, height: int, width: int) -> Tensor:
-    """An empty result, laid out as the kernels lay it out."""
+    """Return an empty result, laid out as the kernels lay it out."""
     n, c = model.shape[:2]
     if not model.is_contiguous() and model.permute(0, 2, 3, 1).is_contiguous():
         return model.new_empty(n, height, width, c).permute(0, 3, 1, 2)
@@ -83,7 +83,7 @@ pool2d_backward.register_autograd(_second_derivative, setup_context=_remember_ba
 
 
 class _Eager(torch.autograd.Function):
-    """`pool2d` without the dispatcher, which costs as much as pooling a small batch."""
+    """`_Eager` is `pool2d` without the dispatcher, which costs as much as pooling a small batch."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, window: list[int], maximum: bool, relu: bool) -> Tensor:

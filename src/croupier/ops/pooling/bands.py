@@ -19,22 +19,22 @@ _BAND_PIXELS = 1024  # A staged pixel is a cache line, and the backward pass sta
 
 class Bands(NamedTuple):
     table: Array
-    """Each band's first and last output row, and input row; going backward, also the rows that it writes."""
+    """Each band has its first and last output row, and input row; going backward, also the rows that it writes."""
     lines: int
-    """The cache lines that staging one takes."""
+    """Staging a band takes this many cache lines."""
     cost: float
-    """About the nanoseconds that one takes, for one vector of planes."""
+    """A band takes about this many nanoseconds, for one vector of planes."""
 
 
 class Strips(NamedTuple):
-    """Bands that are alike but for their place. Where planes are few, these fill a vector's lanes instead."""
+    """Strips are bands that differ only in where they lie. Where planes are few, strips fill a vector's lanes."""
 
     first: Bands
     copies: int
     rows: int
-    """The output rows from one to the next."""
+    """One strip starts this many output rows after another."""
     edges: Bands
-    """The rest."""
+    """The edges are the bands above and below the strips."""
 
 
 def _extent(geometry: Geometry) -> int:
@@ -42,7 +42,7 @@ def _extent(geometry: Geometry) -> int:
 
 
 def _band_height(geometry: Geometry) -> int:
-    """In input rows. Those that two bands share are read twice, so a band has many more than that."""
+    """Return a band's height in input rows. Rows that two bands share are read twice, so a band has many more."""
     stride = geometry.window.stride[0]
     return max(_BAND_PIXELS // geometry.input[1], 12 * (_extent(geometry) - stride), stride)
 
@@ -75,7 +75,7 @@ def bands(geometry: Geometry, backward: bool) -> Bands:
 
 @functools.lru_cache(128)
 def strips(geometry: Geometry, backward: bool, lanes: int) -> Strips | None:
-    """`None` if too few windows lie wholly between the top and the bottom."""
+    """Cut an image into strips, or return `None` if too few windows lie wholly between its top and bottom."""
     height, stride, padding = geometry.input[0], geometry.window.stride[0], geometry.window.padding[0]
     extent, rows = _extent(geometry), geometry.output[0]
     start, stop, unit = -(-padding // stride), min(rows, (height + padding - extent) // stride + 1), 1

@@ -30,12 +30,12 @@ def pool(x: Array | None, grad: Array | None, out: Array, geometry: Geometry, ma
     kernel = (kernels.backward if backward else kernels.forward)(out.itemsize, maximum)
     source = out if x is None else x
     arrays = [source, out] if grad is None else [source, grad, out]
-    places = list(map(_planes, arrays))
-    few = 3 * planes <= 2 * width and source[0, 0].size >= _LEAST_STRIPPED_PIXELS * (images if channels > 1 else 1)
-    cut = strips(geometry, backward, width) if few else None
+    addresses = list(map(_planes, arrays))
+    small = 3 * planes <= 2 * width and source[0, 0].size >= _LEAST_STRIPPED_PIXELS * (images if channels > 1 else 1)
+    cut = strips(geometry, backward, width) if small else None
     group = channels if out.strides[1] == out.itemsize and channels >= width else width
     rest = cut.edges if cut else bands(geometry, backward)
-    _launch(kernel, places, (planes, channels, group), width, geometry, rest, relu)
+    _launch(kernel, addresses, (planes, channels, group), width, geometry, rest, relu)
     if cut is None:
         return
     # To the kernel, a plane is now an image, and its strips are that image's channels.
@@ -47,14 +47,14 @@ def pool(x: Array | None, grad: Array | None, out: Array, geometry: Geometry, ma
     for image in range(planes // count):
         stripped = [
             (at + image * apart, beside if channels > 1 else apart, shift, pixel)
-            for (at, apart, beside, pixel), shift in zip(places, shifts, strict=True)
+            for (at, apart, beside, pixel), shift in zip(addresses, shifts, strict=True)
         ]
         _launch(kernel, stripped, (count * cut.copies, cut.copies, width), width, geometry, cut.first, relu)
 
 
 def _launch(
     kernel: Callable[..., None],
-    places: list[Planes],
+    addresses: list[Planes],
     blocks: Blocks,
     width: int,
     geometry: Geometry,
@@ -62,6 +62,6 @@ def _launch(
     relu: bool,
 ) -> None:
     planes, _, group = blocks
-    arguments = *places, blocks, geometry.shape, geometry.down, geometry.across, some.table, relu
+    arguments = *addresses, blocks, geometry.shape, geometry.down, geometry.across, some.table, relu
     if items := -(-planes // group) * -(-group // width) * len(some.table):
         parallel_ranges(lambda a, b: kernel(*arguments, np.empty(some.lines * LINE, np.uint8), a, b), items, some.cost)

@@ -22,7 +22,7 @@ _SMALL_PLANAR, _SMALL_CHANNELS_LAST = 1 << 15, 1 << 18
 
 
 def _needs_torch(*tensors: Any) -> bool:
-    """Whether torch must see this call: for autograd, for its compiler, or because the data is on another device."""
+    """Return whether torch must see this call: for autograd, for its compiler, or for data on another device."""
     if not all(map(is_tensor, tensors)):
         return False
     torch = sys.modules["torch"]
@@ -34,7 +34,7 @@ def _needs_torch(*tensors: Any) -> bool:
 
 
 def has_simd_in_torch(x: Any) -> bool:
-    """Whether a tensor is channels-last, with enough channels."""
+    """Return whether torch pools a tensor with SIMD: it must be channels-last, with enough channels."""
     return bool(x.ndim == 4 and x.stride(1) == 1 and x.size(1) >= 16)
 
 
@@ -81,7 +81,7 @@ def max_pool2d(
     relu: bool = False,
     image_shape: Shape | None = None,
 ) -> Images:
-    """The maximum of each window, as torch gives it, in the kind and layout of `x`. `relu` raises it to at least 0."""
+    """Return each window's maximum, as torch does, in the kind and layout of `x`. `relu` raises it to at least 0."""
     return _forward(
         x, window(kernel_size, stride, padding, dilation, ceil_mode), True, check_bool("relu", relu), image_shape
     )
@@ -100,7 +100,7 @@ def max_pool2d_backward(
     image_shape: Shape | None = None,
     sparse: bool | None = None,
 ) -> Any:
-    """The gradient of `max_pool2d` with respect to `x`. It is a CSR matrix if `grad` is one, or as `sparse` says."""
+    """Return the gradient of `max_pool2d` with respect to `x`. It is CSR if `grad` is, or as `sparse` says."""
     if x is None:
         raise TypeError("x must be the input of the forward pass, but is None.")
     return _backward(
@@ -123,7 +123,7 @@ def avg_pool2d(
     count_include_pad: bool = True,
     image_shape: Shape | None = None,
 ) -> Images:
-    """The average of each window, as torch gives it, in the kind and layout of `x`."""
+    """Return the average of each window, as torch gives it, in the kind and layout of `x`."""
     return _forward(x, window(kernel_size, stride, padding, 1, ceil_mode, count_include_pad), False, False, image_shape)
 
 
@@ -138,7 +138,7 @@ def avg_pool2d_backward(
     count_include_pad: bool = True,
     sparse: bool | None = None,
 ) -> Any:
-    """The gradient of `avg_pool2d` for inputs of `image_shape`. It is CSR if `grad` is, or as `sparse` says."""
+    """Return `avg_pool2d`'s gradient for inputs of `image_shape`. It is CSR if `grad` is, or as `sparse` says."""
     if image_shape is None:
         raise TypeError("image_shape must be the (channels, height, width) of the forward pass's input, but is None.")
     return _backward(

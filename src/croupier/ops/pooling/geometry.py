@@ -29,19 +29,19 @@ class Window(NamedTuple):
     count_include_pad: bool
 
     def output_size(self, height: int, width: int) -> Pair:
-        found = []
+        counts = []
         for length, size, stride, padding, dilation in zip((height, width), *self[:4], strict=True):
             room = length + 2 * padding - dilation * (size - 1) - 1
             count = (room + (stride - 1) * self.ceil_mode) // stride + 1
             if self.ceil_mode and (count - 1) * stride >= length + padding:  # No window starts in the padding.
                 count -= 1
-            found.append(count)
-        if found[0] < 1 or found[1] < 1 or height < 1 or width < 1:
+            counts.append(count)
+        if counts[0] < 1 or counts[1] < 1 or height < 1 or width < 1:
             raise ValueError(
                 f"A window of {self.size} with padding {self.padding} and dilation {self.dilation} does not fit an "
-                f"image of {(height, width)}: the output would be {tuple(found)}. Use a smaller window."
+                f"image of {(height, width)}: the output would be {tuple(counts)}. Use a smaller window."
             )
-        return found[0], found[1]
+        return counts[0], counts[1]
 
 
 def window(
@@ -57,7 +57,7 @@ def window(
 
 
 class Geometry:
-    """Windows over images of one size, as the tables that the kernels read."""
+    """A geometry describes the windows over images of one size, as the tables that the kernels read."""
 
     def __init__(self, window: Window, height: int, width: int) -> None:
         self.window, self.input = window, (height, width)

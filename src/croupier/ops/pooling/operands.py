@@ -1,4 +1,4 @@
-"""Pooling's inputs, of any kind, as one of two forms for the kernels; and results as the caller's kind again."""
+"""Pooling's inputs, of any kind, as dense or CSR arrays for the kernels; and results as the caller's kind again."""
 
 import functools
 import math
@@ -20,19 +20,19 @@ _HALVES = {"float16": halves.FLOAT16, "bfloat16": halves.BFLOAT16, "float32": ha
 
 
 class Sparse(NamedTuple):
-    """Canonical CSR, with values in float32 or float64."""
+    """`Sparse` is a canonical CSR matrix, with values in float32 or float64."""
 
     offsets: Array
     columns: Array
     values: Array
 
     def plain(self) -> tuple[Array, Array, Array]:
-        """For kernels, which are compiled for plain tuples."""
+        """Return the three arrays as a plain tuple, which is what kernels are compiled for."""
         return self.offsets, self.columns, self.values
 
 
 class Operand:
-    """A batch of images. `dense` is (N, C, H, W), with halves as uint16; or else `sparse` has a row for each image."""
+    """An operand is a batch of images: `dense` is (N, C, H, W), halves as uint16, or `sparse` has a row for each."""
 
     def __init__(self, data: Any, name: str, image_shape: tuple[int, ...] | None) -> None:
         self.tensor = type(data) is not np.ndarray and is_tensor(data)
@@ -77,7 +77,7 @@ class Operand:
         return tensor if self.given.is_cpu else tensor.to(self.given.device)
 
     def as_dense(self, images: Array) -> Any:
-        """A result of this operand's kind and number of axes."""
+        """Return `images` in this operand's kind and number of axes."""
         axes = self._axes
         return self._wrapped(
             images
@@ -132,7 +132,7 @@ def batch_shape(shape: tuple[int, ...], name: str, image_shape: tuple[int, ...] 
 
 
 def _with_flat_planes(images: Array) -> Array:
-    """The kernels need one stride between all the pixels of a plane."""
+    """Return the images with one stride between all the pixels of a plane, as the kernels need."""
     flags = images.flags
     return images if flags.aligned and (flags.c_contiguous or is_channels_last(images)) else images.copy()
 
@@ -154,7 +154,7 @@ def _converted(convert: Any, array: Array, half: int, out: Array) -> Array:
 
 
 def widen(array: Array, half: int) -> Array:
-    """Halves as float32, in the same layout, which has no gaps."""
+    """Return halves as float32, in the same layout, which has no gaps."""
     return _converted(halves.widen, array, half, np.empty_like(array, np.float32)) if half else array
 
 

@@ -17,7 +17,7 @@ def forward(x: Any, shape: Window, maximum: bool, relu: bool, image_shape: tuple
 def backward(
     grad: Any, x: Any, shape: Window, relu: bool, image_shape: tuple[int, ...] | None, sparse: bool | None
 ) -> Any:
-    """Without `x`, the gradient of the average."""
+    """Return the gradient of the maximum, or without `x` that of the average."""
     source = None if x is None else Operand(x, "x", image_shape)
     channels, *size = source.shape[1:] if source else image_shape or ()
     windows = geometry(shape, *size)

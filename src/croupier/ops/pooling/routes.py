@@ -17,7 +17,7 @@ _PIECE_PLANES = 16  # With fewer, lanes would be idle.
 
 
 class Job(NamedTuple):
-    """A forward pass if there is no `grad`. An average's backward pass has no `x`."""
+    """A job is one pass of pooling, forward if there is no `grad`. An average's backward pass has no `x`."""
 
     x: Operand | None
     grad: Operand | None
@@ -27,7 +27,7 @@ class Job(NamedTuple):
 
     @property
     def model(self) -> Operand:
-        """The operand whose kind and layout a dense result has."""
+        """Return the operand whose kind and layout a dense result has."""
         model = self.x or self.grad
         assert model is not None
         return model
@@ -66,7 +66,7 @@ def run(job: Job, sparse: bool) -> Any:
 
 
 class _Listed(NamedTuple):
-    """Entries of the result's rows from `start` on."""
+    """`_Listed` holds the sparse entries of the result's rows from `start` on."""
 
     start: int
     lengths: Array

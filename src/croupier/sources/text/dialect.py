@@ -16,7 +16,7 @@ _SEPARATORS = {"csv": ",;\t|", "tsv": "\t"}
 
 
 class TextFormat(NamedTuple):
-    """What the caller says about some text files."""
+    """A text format is what the caller says about some text files."""
 
     name: str
     header: bool
@@ -25,21 +25,21 @@ class TextFormat(NamedTuple):
 
 class Dialect(NamedTuple):
     padding: tuple[int, int] | None
-    """Bytes that a blank line may have beside its end. `None` where blank lines are records."""
+    """A blank line may have these bytes beside its end. It is `None` where blank lines are records."""
     bom: bytes
     newline: int
-    """The byte that ends a line."""
+    """This byte ends a line."""
     separator: int
-    """0 where quotes mean nothing."""
+    """This byte separates fields. It is 0 where quotes mean nothing."""
     doubtful_tabs: int | None = None
-    """Where quotes may mean nothing, the tabs that a line then has."""
+    """Where quotes may mean nothing, a line then has this many tabs."""
     start: int = 0
     first_line: int = 1
-    """The byte and the line at which the header or the first record starts."""
+    """The header, or else the first record, starts on this line, at the byte `start`."""
 
 
 def sniff(sample: bytes, name: str, format: TextFormat) -> Dialect:
-    """`sample` is the file's first SAMPLE_BYTES."""
+    """Work out a file's dialect from `sample`, its first SAMPLE_BYTES."""
     if kind := signature_of(sample):
         raise ValueError(
             f"{name!r}, line 1: this is {kind}, not {format.name}. Give it the right extension, or unpack it."
@@ -80,7 +80,7 @@ def sniff(sample: bytes, name: str, format: TextFormat) -> Dialect:
 
 
 def _separator(text: str, name: str, format: TextFormat) -> tuple[str, int]:
-    """The separator that gives the first row, and the rows below it, the most fields, and their number."""
+    """Return the separator that gives the first row, and the rows below it, the most fields, and their number."""
     views = []
     for separator in _SEPARATORS[format.name]:
         reader = csv.reader(

@@ -17,13 +17,13 @@ _BYTE = np.dtype(np.uint8)
 
 class Chunk(NamedTuple):
     records: Any
-    """A large_binary array."""
+    """The records are a large_binary array."""
     size: int
-    """The bytes of the file that it stands for."""
+    """The chunk stands for this many bytes of the file."""
 
 
 class TextReader:
-    """Splits a stream, from the start of a record on. `pending` holds bytes that were already read from it."""
+    """A text reader splits a stream into records, from the start of one. `pending` holds bytes already read from it."""
 
     def __init__(
         self,
@@ -35,13 +35,13 @@ class TextReader:
         line_end: bytes = b"",
         line: int = 1,
     ) -> None:
-        """`limit` is the most bytes in a record. A last line with no end gets `line_end`, or else the first's."""
+        """Allow records of up to `limit` bytes. A last line with no end gets `line_end`, or else the first's."""
         self._stream, self._name, self._dialect, self._limit = stream, name, dialect, limit
         self._pending: Array = np.frombuffer(pending, _BYTE)
         self.line_end, self._line = line_end, line
 
     def chunks(self, size: int, allocator: Allocator = FRESH) -> Iterator[Chunk]:
-        """Chunks of about `size` bytes of text, and of no more than that in offsets."""
+        """Yield chunks of about `size` bytes of text, and of no more than that in offsets."""
         ends, last = np.zeros(max(2, size // 16), np.int64), False
         while not last or len(self._pending):
             held = len(self._pending)
@@ -54,7 +54,7 @@ class TextReader:
             yield from self._split(text, held, last, ends)
 
     def all_chunks(self, text: Array, size: int) -> Iterator[Chunk]:
-        """The chunks of a whole text that is already in memory, with SPARE_BYTES after it."""
+        """Yield the chunks of a whole text that is already in memory, with SPARE_BYTES after it."""
         return self._split(text, size, True, np.zeros(1 << 18, np.int64))
 
     def _split(self, text: Array, size: int, last: bool, ends: Array) -> Iterator[Chunk]:
