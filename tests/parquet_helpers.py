@@ -4,6 +4,8 @@ import pyarrow.parquet as pq
 from helpers import SHARED
 
 from croupier import Loader, permutation, scan_parquet, shuffle_files, take
+from croupier.sources import storage
+from croupier.sources.parquet.groups import GroupReader
 
 # PyArrow itself misreads the file from Spark, which has a test of its own.
 SAMPLES = [path for path in sorted(SHARED.glob("parquet-testing/*.parquet")) if path.stem != "int96_from_spark"]
@@ -42,3 +44,19 @@ def shuffled_table(paths, output, **options):
     done = shuffle_files(paths, output, seed=0, **options)
     table = pa.concat_tables(pq.ParquetFile(path).read() for path in done.files)
     return take(table, np.argsort(permutation(len(table), seed=0)))
+
+
+def watch_reads(monkeypatch):
+    """Return a list that gets the (file, row group) of each time that some columns of one are opened."""
+    seen, cursor = [], GroupReader.cursor
+    monkeypatch.setattr(GroupReader, "cursor", lambda self, *more: seen.append(self.group) or cursor(self, *more))
+    return seen
+
+
+def count_bytes(monkeypatch):
+    """Return a list that gets the size of each range that is read from a local file."""
+    sizes, read = [], storage._read_file
+    monkeypatch.setattr(
+        storage, "_read_file", lambda p, ranges: sizes.extend(len(o) for _, o in ranges) or read(p, ranges)
+    )
+    return sizes

@@ -6,6 +6,8 @@ import sys
 import time
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
 import pytest
 from helpers import run_python
 from parquet_helpers import write
@@ -179,19 +181,42 @@ def test_inspect(tmp_path):
     labels = np.arange(60_000) // 6000
     columns = {"[b]$x^\x1b": labels, "maybe": [1, None] * 30_000, "text": labels.astype(str)}
     path = write(tmp_path / "a.parquet", columns, row_group_size=200)
-    name = next(iter(columns))
-    facts = json.loads(
-        croupier("inspect", path, "--memory", "60KB", "--label", name, "--json", "--plot", tmp_path / "mix.png").stdout
+    name, plot = next(iter(columns)), tmp_path / "mix.png"
+    summary = json.loads(
+        croupier("inspect", path, "--memory=60KB", "--interleave=3", "--label", name, "--json", "--plot", plot).stdout
     )
-    assert (facts["rows"], facts["row_groups"], facts["windows"] > 1) == (60_000, 300, True)
-    assert [column["delivered"] for column in facts["columns"]] == ["NumPy int64", "Arrow int64", "Arrow string"]
-    batches = Loader(scan_parquet(path), 512, shuffle=True, seed=0, memory="60KB", drop_last=True)
+    assert (summary["rows"], summary["row_groups"], summary["windows"] > 1) == (60_000, 300, True)
+    assert [column["delivered"] for column in summary["columns"]] == ["NumPy int64", "Arrow int64", "Arrow string"]
+    batches = Loader(scan_parquet(path), 512, shuffle=True, seed=0, memory="60KB", interleave=3, drop_last=True)
     actual = np.mean([np.abs(np.bincount(batch[name], minlength=10) / 512 - 0.1).sum() / 2 for batch in batches])
-    assert facts["mixing"]["distance"] == pytest.approx(actual, rel=0.3)
-    assert (tmp_path / "mix.png").read_bytes().startswith(b"\x89PNG")
-    advised = facts["mixing"]["advice"].split("Raise memory to ")[1].split(",")[0]
-    text = croupier("inspect", path, "--memory", advised, "--label", "text").stdout.decode()
-    assert ("well mixed" in text, "[b]$x^\\x1b" in text) == (True, True)
+    assert summary["mixing"]["distance"] == pytest.approx(actual, rel=0.3)
+    assert plot.read_bytes().startswith(b"\x89PNG")
+    advised = summary["mixing"]["advice"].split("Pass interleave=")[1].split(",")[0]
+    text = croupier("inspect", path, "--memory", "60KB", "--interleave", advised, "--label", "text").stdout.decode()
+    assert ("are well mixed" in text, "[b]$x^\\x1b" in text) == (True, True)
+
+
+def test_inspect_says_how_many_places_and_whether_pages_limit_them(tmp_path):
+    path = write(tmp_path / "a.parquet", {"x": np.arange(600_000)}, use_dictionary=False, data_page_size=2000)
+    text = croupier("inspect", path, "--memory=1MB").stdout.decode()
+    assert ("each from about 48 places" in text, "too large" in text) == (True, False)
+    pl.DataFrame({"x": np.arange(600_000)}).write_parquet(path)
+    assert "The pages are too large" in croupier("inspect", path, "--memory=1MB").stdout.decode()
+
+
+@pytest.mark.parametrize("label", ["time", "price"])
+def test_inspect_cuts_times_and_numbers_into_ranges(tmp_path, label):
+    columns = {"time": pa.array(np.arange(90_000), pa.timestamp("ns")), "price": np.linspace(0, 9, 90_000) ** 3}
+    path = write(tmp_path / "a.parquet", columns, row_group_size=500)
+
+    def mixing(*options):
+        return json.loads(croupier("inspect", path, "--label", label, "--json", "--memory=300KB", *options).stdout)[
+            "mixing"
+        ]
+
+    few, many = mixing("--interleave=1"), mixing("--interleave=90", "--plot", tmp_path / "mix.png")
+    assert (few["classes"], few["in_ranges"]) == (10, True)
+    assert many["distance"] < 1.25 * many["full_shuffle_distance"] < few["distance"]
 
 
 @posix

@@ -153,7 +153,7 @@ def test_codes_cover_files_that_store_their_text_in_other_ways(tmp_path, options
 
 def test_a_value_that_appears_after_the_first_scan_is_an_error():
     with pytest.raises(ValueError, match="'text' has changed while it was read"):
-        Vocabulary("text", pa.array(["a"])).codes(pa.array(["a", "b"]))
+        Vocabulary("text", pa.array(["a"])).codes(pa.array(["a", "b"]).dictionary_encode())
 
 
 def test_numbers_get_a_dictionary_where_the_whole_group_repeats_them(tmp_path):

@@ -193,7 +193,7 @@ def test_a_streams_order_is_pinned_and_does_not_depend_on_the_batch_size():
         return flat(deal(Loader(stream, size, shuffle=True, seed=0, memory=1000)))
 
     assert rows(7) == rows(64) == rows(5, torch.from_numpy)
-    assert rows(7)[:8] == [18, 26, 7, 22, 25, 20, 35, 17]
+    assert rows(7)[:7] == [19, 26, 8, 23, 32, 20, 21]
     assert sorted(rows(7, list)) == list(range(100))
 
 

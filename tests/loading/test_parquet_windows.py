@@ -10,26 +10,21 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from helpers import check_resume_from_every_step, deal, flat, run_python
-from parquet_helpers import as_lists, numbered, write
+from parquet_helpers import as_lists, count_bytes, numbered, watch_reads, write
 
-from croupier import Loader, permutation, scan_parquet
-from croupier.order.windows import WindowRule
-from croupier.sources.parquet import reader
-from croupier.sources.parquet.chunks import Chunks
-from croupier.sources.parquet.reader import GroupReader
+from croupier import Loader, from_chunks, permutation, scan_parquet
+from croupier.runtime.budget import LoaderBudget
+from croupier.runtime.memory import owner_of
 
 
 @pytest.fixture
 def opened(monkeypatch):
-    """The (file, row group) of each time that one is decoded from its top."""
-    seen, batches = [], reader.OpenFile.batches
-    monkeypatch.setattr(reader.OpenFile, "batches", lambda f, g, *a: seen.append((f.index, g)) or batches(f, g, *a))
-    return seen
+    return watch_reads(monkeypatch)
 
 
 @pytest.mark.parametrize("workers", [None, 0])
 @pytest.mark.parametrize("shuffle", [False, True])
-@pytest.mark.parametrize(("group", "memory"), [(50, 10**6), (10, 9000), (400, 4000), (130, 12_000), (7, 160)])
+@pytest.mark.parametrize(("group", "memory"), [(50, 10**6), (10, 9000), (400, 4000), (130, 12_000), (7, 400)])
 def test_every_row_once_with_its_own_values(tmp_path, group, memory, shuffle, workers):
     scan = scan_parquet(numbered(tmp_path, group=group), filter=pc.field("text") != "row 77")
     loader = Loader(scan, 64, shuffle=shuffle, seed=0, memory=memory, num_workers=workers)
@@ -62,24 +57,48 @@ def test_data_that_fits_is_decoded_once_and_fully_shuffled(tmp_path, opened):
     assert deal(pickle.loads(pickle.dumps(loader))) == deal(loader)
 
 
-def test_a_large_group_is_decoded_once_beside_others(tmp_path, opened):
-    scan = scan_parquet(numbered(tmp_path, files=6, rows=5000, group=5000), columns=["id"])
-    batches = deal(Loader(scan, 100, shuffle=True, seed=0, memory=4000))
-    assert len(opened) == 6
-    assert {row // 5000 for row in batches[0]} == set(range(6))
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_one_large_group_is_drawn_from_all_over_and_not_read_again_and_again(tmp_path, monkeypatch, version, index):
+    n, rng = 400_000, np.random.default_rng(0)
+    columns = {"id": np.arange(n), "lists": pa.ListArray.from_arrays(np.arange(n + 1) * 3, rng.random(3 * n))}
+    options = {"data_page_size": 8000, "data_page_version": version, "write_page_index": index, "use_dictionary": False}
+    path, read = write(tmp_path / "a.parquet", columns, **options), count_bytes(monkeypatch)
+    epochs = []
+    for seed in range(3):
+        read.clear()
+        batches = [
+            b["id"] for b in Loader(scan_parquet(path), 1000, shuffle=True, seed=seed, memory="2MB", interleave=8)
+        ]
+        assert sum(read) < 4 * path.stat().st_size
+        assert all(len(set(batch * 4 // n)) == 4 for batch in batches)
+        epochs.append([set(batch // 500) for batch in batches[::50]])
+    assert all(
+        len(a & b) < len(a) for one, other in itertools.combinations(epochs, 2) for a, b in zip(one, other, strict=True)
+    )
 
 
 @pytest.mark.parametrize("where", [None, pc.field("id") != 77])
-def test_the_rest_of_a_group_with_long_pages_is_held_as_rows(tmp_path, monkeypatch, where):
-    images = [bytes([i]) * 50_000 for i in range(240)]
-    path = write(tmp_path / "a.parquet", {"id": range(240), "image": images}, row_group_size=60, use_dictionary=False)
-    loader = Loader(scan_parquet(path, filter=where), 7, shuffle=True, seed=0, memory="6MB")
-    calls, decode = [], GroupReader.decode_the_rest
-    monkeypatch.setattr(GroupReader, "decode_the_rest", lambda self: calls.append(decode(self)))
-    got = as_lists(loader)
-    assert calls
-    assert sorted(got["id"]) == [i for i in range(240) if where is None or i != 77]
-    assert got["image"] == [images[i] for i in got["id"]]
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_window_that_proves_too_large_is_dealt_in_parts_in_the_same_order(tmp_path, monkeypatch, shuffle, where):
+    texts = [bytes([i % 251]) * (i // 100) ** 3 for i in range(2000)]
+    columns = {"id": range(2000), "text": texts, "lists": [[i] * (i // 400) for i in range(2000)]}
+    path = write(tmp_path / "a.parquet", columns, use_dictionary=False, data_page_size=5000, write_batch_size=9)
+
+    def epoch(steps=0):
+        def make():
+            return Loader(scan_parquet(path, filter=where), 7, shuffle=shuffle, seed=0, memory="1MB", interleave=1)
+
+        first, resumed = make(), make()
+        batches = list(itertools.islice(first, steps))
+        resumed.load_state_dict(first.state_dict())
+        return as_lists([*batches, *resumed])
+
+    got = epoch()
+    assert (got["text"], got["lists"]) == ([texts[i] for i in got["id"]], [[i] * (i // 400) for i in got["id"]])
+    for room in (30_000, 10**9):
+        monkeypatch.setattr(LoaderBudget, "window", room)
+        assert epoch() == epoch(200) == got
 
 
 @pytest.mark.parametrize("memory", ["1GiB", "1MB"])
@@ -115,27 +134,24 @@ def test_views_of_short_strings_among_numbers_with_nulls(tmp_path, first, second
     assert got == {name: values[first:] * 2 for name, values in (columns | {"x": [0.5, -1, 1.5]}).items()}
 
 
-def test_chunks_go_to_their_room_until_it_is_full():
-    room, arrays = np.zeros(100_000, np.uint8), [pa.array(np.arange(5000) + i) for i in range(3)]
-    chunks = Chunks(["a"], 1, room)
-    for array in arrays:
-        chunks.add("a", 0, array)
-    joined = chunks.joined()["a"]
-    assert joined.equals(pa.chunked_array(arrays))
-    assert [np.shares_memory(chunk.to_numpy(), room) for chunk in joined.chunks] == [True, True, False]
+@pytest.mark.parametrize("share", ["kept_pages", "indexes", "decoding"])
+def test_no_batch_depends_on_what_there_is_room_to_keep(tmp_path, monkeypatch, share):
+    def epoch():
+        scan = scan_parquet(tmp_path, filter=pc.field("text") != "row 77")
+        return as_lists(Loader(scan, 64, shuffle=True, seed=0, memory=9000, interleave=5))
 
-
-def test_groups_that_cannot_stay_open_are_read_again(tmp_path, monkeypatch):
-    scan = scan_parquet(numbered(tmp_path, group=400))
-    wanted = as_lists(Loader(scan, 64, shuffle=True, seed=0, memory=4000))
-    monkeypatch.setattr("croupier.sources.parquet.blocks.reader_allowance", lambda memory: 0)
-    monkeypatch.setattr("croupier.sources.parquet.blocks._LEAST_IN_FLIGHT", 1)
-    assert as_lists(Loader(scan, 64, shuffle=True, seed=0, memory=4000)) == wanted
+    numbered(tmp_path, group=400, data_page_size=100, write_batch_size=10)
+    wanted = epoch()
+    monkeypatch.setattr(LoaderBudget, share, 0)
+    monkeypatch.setattr("croupier.sources.parquet.files._KEPT_BYTES", 0)
+    assert epoch() == wanted
 
 
 def test_a_resume_or_a_rank_decodes_only_its_own_windows(tmp_path, opened):
     def make(**options):
-        return Loader(scan_parquet(tmp_path, columns=["id"]), 50, shuffle=True, seed=0, memory=2000, **options)
+        return Loader(
+            scan_parquet(tmp_path, columns=["id"]), 50, shuffle=True, seed=0, memory=2000, interleave=1, **options
+        )
 
     numbered(tmp_path, group=10)  # 12 windows of 10 groups.
     loader = make(num_workers=0)
@@ -149,33 +165,27 @@ def test_a_resume_or_a_rank_decodes_only_its_own_windows(tmp_path, opened):
         assert len(opened) == 30
 
 
-def test_the_window_rule_keeps_its_promises():
-    rng = np.random.default_rng(0)
-    for _ in range(300):
-        rows = (rng.random(rng.integers(1, 200)) ** rng.integers(0, 9) * 5000).astype(int) + 1
-        widths = rng.integers(1, 9, len(rows))
-        rule = WindowRule(rows, rows * widths, 3, int(rng.choice([3000, 30_000, 300_000])))
-        for seed in (None, (1, 2)):
-            done = [0] * len(rows)
-            for window in rule.windows(seed):
-                assert sum((stop - start) * widths[group] for group, start, stop in window) <= rule.capacity + 8 * len(
-                    window
-                )
-                for group, start, stop in window:
-                    assert done[group] == start < stop
-                    done[group] = stop
-            assert done == rows.tolist()
+def test_interleave_is_checked_and_saved(tmp_path):
+    scan = scan_parquet(numbered(tmp_path))
+    state = Loader(scan, 9, shuffle=True, seed=0, memory=9000, interleave=3).state_dict()
+    with pytest.raises(ValueError, match=r"another 'interleave' \(3 then, None now\)"):
+        Loader(scan, 9, shuffle=True, seed=0, memory=9000).load_state_dict(state)
+    for interleave, message in ((0, "interleave must"), (10**9, "at most .* half a window's rows")):
+        with pytest.raises(ValueError, match=message):
+            Loader(scan, 9, memory=9000, interleave=interleave)
+    with pytest.raises(ValueError, match="interleave is for Parquet"):
+        Loader(from_chunks(lambda epoch: []), 9, interleave=3)
 
 
-def test_pinned_windows(tmp_path):
-    """Users' saved states stand for these. They must never change."""
-    rule = WindowRule([10] * 8 + [500, 70], [100] * 8 + [900, 700], 1, 1500)
-    assert rule.windows((0, 1))[:2] == [[(2, 0, 10), (8, 0, 62), (9, 0, 8)], [(4, 0, 10), (8, 62, 125), (9, 8, 17)]]
-    loader = Loader(scan_parquet(numbered(tmp_path)), 6, shuffle=True, seed=0, memory=9000)
-    assert (deal(loader)[::199], loader.state_dict()["order"]["decoded sizes"]) == (
-        [[364, 937, 385, 932, 940, 903], [197, 988, 981, 191, 991, 173]],
-        "7543eb4ed9aed0498ebf27de",
+@pytest.mark.parametrize("options", [{}, {"use_dictionary": False}, {"write_statistics": False}])
+def test_making_a_loader_reads_only_footers(tmp_path, monkeypatch, options):
+    texts = [np.random.default_rng(i).bytes(500).hex() for i in range(900)]
+    path = write(
+        tmp_path / "a.parquet", {"text": texts, "turns": [[text] for text in texts]}, row_group_size=90, **options
     )
+    read = count_bytes(monkeypatch)
+    Loader(scan_parquet(path), 8, shuffle=True, seed=0, memory="500kB").state_dict()
+    assert sum(read) < path.stat().st_size / 20
 
 
 def test_sorted_labels_are_mixed_nearly_as_by_a_full_shuffle(tmp_path):
@@ -190,13 +200,11 @@ def test_sorted_labels_are_mixed_nearly_as_by_a_full_shuffle(tmp_path):
         assert distance(blocks * 200 * 8 * 5 // 2) < 1.25 * distance("1GiB")
 
 
-def test_what_is_kept_is_only_its_own_column(tmp_path):
-    path = write(tmp_path / "a.parquet", {str(i): np.arange(50_000) for i in range(20)})
-    batches = list(Loader(scan_parquet(path), 1000, shuffle=True, memory=2**21))
-    assert all(
-        np.array_equal(batch["0"], batch["19"]) and not np.may_share_memory(batch["0"].base, batch["1"])
-        for batch in batches
-    )
+def test_a_column_that_is_kept_does_not_keep_the_others(tmp_path):
+    path = write(tmp_path / "a.parquet", {str(i): np.arange(400_000) for i in range(20)})
+    kept = [batch["0"] for batch in Loader(scan_parquet(path), 1000, shuffle=True, memory="16MiB")]
+    assert np.array_equal(np.sort(np.concatenate(kept)), np.arange(400_000))
+    assert sum({id(owner): owner.nbytes for owner in map(owner_of, kept)}.values()) < 16 << 20
 
 
 PEAK = """

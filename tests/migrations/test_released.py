@@ -8,7 +8,7 @@ import pytest
 from helpers import through_json
 from released import scenarios
 
-from croupier.order.windows import WindowRule
+from croupier.migrations.window_rule import WindowRule
 
 RECORD = json.loads((scenarios.FILES.parent / "version_1.json").read_text())
 

@@ -120,13 +120,13 @@ def test_no_signal_leaves_a_file_half_shuffled(tmp_path, names, rows):
         import os, signal, time, numpy as np, croupier
         from croupier.kernels.cpu import cycles
         signal.signal(signal.SIGHUP, signal.SIG_DFL), signal.signal(signal.SIGINT, signal.default_int_handler)
-        x, walk = np.load({str(path)!r}, "r+"), cycles.walk_stretches
+        x, walk = np.load({str(path)!r}, "r+"), cycles.walk_segments
         def interrupted(*arguments):
             walk(*arguments)
             for name in {names}:
                 os.kill(os.getpid(), getattr(signal, name))
                 time.sleep(0.02)
-        cycles.walk_stretches = interrupted
+        cycles.walk_segments = interrupted
         croupier.shuffle(x, seed=0, out=x)
     """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == -getattr(signal, names[-1])

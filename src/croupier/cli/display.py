@@ -27,7 +27,7 @@ def size(count: float) -> str:
 
 
 def progress_bars(stack: contextlib.ExitStack) -> Callable[[str, int, int | None], None]:
-    """A bar for each phase, on standard error, until `stack` closes."""
+    """Show a bar for each phase, on standard error, until `stack` closes."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -42,24 +42,26 @@ def progress_bars(stack: contextlib.ExitStack) -> Callable[[str, int, int | None
     return advance
 
 
-def report(facts: dict[str, Any]) -> str:
-    table = [("Column", "Stored as", "Delivered as"), *(tuple(map(printable, c.values())) for c in facts["columns"])]
+def report(summary: dict[str, Any]) -> str:
+    table = [("Column", "Stored as", "Delivered as"), *(tuple(map(printable, c.values())) for c in summary["columns"])]
     widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
-    windows = f"{facts['windows']:,} windows of about {facts['blocks_per_window']:,} blocks"
-    if facts["windows"] <= 1:
+    windows = f"{summary['windows']:,} windows, each from about {counted(summary['blocks_per_window'], 'place')}"
+    if summary["windows"] <= 1:
         windows = "it fits, so each epoch is a full shuffle"
     lines = [
-        f"{facts['rows']:,} rows in {counted(facts['row_groups'], 'row group')} of {counted(facts['files'], 'file')}, "
-        f"{size(facts['decoded_bytes'])} when decoded.",
+        f"{summary['rows']:,} rows in {counted(summary['row_groups'], 'row group')} of "
+        f"{counted(summary['files'], 'file')}, {size(summary['decoded_bytes'])} when decoded.",
         "",
         *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table),
         "",
-        f"With memory={size(facts['memory'])}: {windows}.",
+        f"With memory={size(summary['memory'])}: {windows}.",
     ]
-    if mixed := facts.get("mixing"):
+    if summary["pages_too_large"]:
+        lines.append("The pages are too large for more places to be cheap. Raise memory, or pass interleave.")
+    if mixed := summary.get("mixing"):
         lines += [
-            f"The {mixed['classes']} classes of {mixed['label']!r} in a batch of {mixed['batch_size']} are "
-            f"{mixed['distance']:.3f} from the whole set's; after a full shuffle, "
+            f"The {mixed['classes']} {'ranges' if mixed['in_ranges'] else 'classes'} of {mixed['label']!r} in a batch "
+            f"of {mixed['batch_size']} are {mixed['distance']:.3f} from the whole set's; after a full shuffle, "
             f"{mixed['full_shuffle_distance']:.3f}.",
             mixed["advice"],
         ]

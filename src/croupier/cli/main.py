@@ -109,9 +109,12 @@ def shuffle(
 def inspect(
     paths: Annotated[list[str], Argument(help="Parquet files, folders or globs.")],
     memory: Memory = "1GiB",
+    interleave: Annotated[
+        int | None, Option(min=1, help="The least number of places for a window to draw from.")
+    ] = None,
     column: Annotated[list[str] | None, Option(metavar="NAME", help="Load only this column. May be repeated.")] = None,
     label: Annotated[
-        str | None, Option(metavar="COLUMN", help="Measure how well this column's classes are mixed.")
+        str | None, Option(metavar="COLUMN", help="Measure how well this column's classes, numbers or times are mixed.")
     ] = None,
     batch_size: Annotated[int, Option(min=1, help="The batch size for --label.")] = 512,
     plot: Annotated[str | None, Option(metavar="FILE", help="Draw the labels over an epoch, as in mix.png.")] = None,
@@ -119,29 +122,31 @@ def inspect(
 ) -> None:
     """Show a Parquet set as a Loader will deliver it."""
     from croupier.files import inspection
-    from croupier.loading.feeds.windows import ParquetFeed
+    from croupier.loading.feeds.windows import WindowFeed
     from croupier.runtime.arguments import check_size
 
     if plot is not None and label is None:
         raise ValueError("--plot draws a column of labels. Name it with --label.")
-    scan, seed = croupier.scan_parquet(paths, columns=column or None), (0, 0)
-    feed = ParquetFeed(scan, check_size("memory", memory), tensors=False, background=False)
-    facts = inspection.describe(scan, feed, seed)
+    scan, size, seed = croupier.scan_parquet(paths, columns=column or None), check_size("memory", memory), (0, 0)
+    source, rule = scan.source(False), WindowFeed(scan, size, interleave, tensors=False, background=False).rule
+    summary = inspection.describe(source, rule, size, seed)
     if label is not None:
-        mixed = inspection.mixing(scan, feed, label, batch_size, seed)
-        facts["mixing"] = {
+        mixed = inspection.mixing(source, rule, size, label, batch_size, seed)
+        summary["mixing"] = {
             "label": label,
             "classes": len(mixed.labels),
+            "in_ranges": mixed.in_ranges,
             "batch_size": batch_size,
             "distance": mixed.distance,
+            "full_shuffle_distance": mixed.full_shuffle,
+            "advice": inspection.advice(summary, mixed),
         }
-        facts["mixing"] |= {"full_shuffle_distance": mixed.full_shuffle, "advice": inspection.advice(facts, mixed)}
         if plot is not None:
             from croupier.cli.plot import draw
 
-            unshuffled = inspection.mixing(scan, feed, label, batch_size, None)
+            unshuffled = inspection.mixing(source, rule, size, label, batch_size, None)
             draw(plot, label, {"In file order": unshuffled, f"From the Loader, with memory={memory}": mixed})
-    print(json.dumps(facts, indent=2) if as_json else display.report(facts))
+    print(json.dumps(summary, indent=2) if as_json else display.report(summary))
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from croupier.sources.parquet import thrift
-from croupier.sources.parquet.files import ParquetFile
 from croupier.sources.parquet.schema import Columns
 from croupier.sources.storage import redacted
 
@@ -29,7 +28,8 @@ def annotated(empty: Any, schema: Any, columns: Columns) -> Any:
     root, *elements = thrift.structs_in(footer[_SCHEMA][1])
     ours, wanted = _by_column(elements), dict[tuple[str, int], tuple[Any, str]]()
     for file in {id(file.layout): file for file in columns.files.files if any(file.group_rows)}.values():
-        theirs = _by_column(thrift.structs_in(thrift.fields_of(_footer_of(columns, file))[_SCHEMA][1])[1:])
+        # PyArrow's copy of a footer has lost the types that it does not know.
+        theirs = _by_column(thrift.structs_in(columns.files.read_again(file).schema)[1:])
         for name in theirs.keys() & ours.keys() - columns.files.partitions.keys():
             alike = list(map(_shape, theirs[name])) == list(map(_shape, ours[name]))
             alike = alike and file.layout.schema.field(name).type == schema.field(name).type
@@ -51,17 +51,6 @@ def annotated(empty: Any, schema: Any, columns: Columns) -> Any:
     footer[_SCHEMA] = footer[_SCHEMA][0], thrift.list_of([root, *elements])
     data = thrift.struct_of(footer)
     return pa.py_buffer(thrift.MAGIC + data + len(data).to_bytes(4, "little") + thrift.MAGIC)
-
-
-def _footer_of(columns: Columns, file: ParquetFile) -> bytes:
-    """PyArrow's copy of a footer has lost the types that it does not know."""
-
-    def read() -> bytes:
-        with columns.files.storage.system.open_input_file(file.path) as stream:
-            size = int.from_bytes(stream.read_at(4, file.version.size - 8), "little")
-            return bytes(stream.read_at(size, file.version.size - 8 - size))
-
-    return columns.files.reading(file, read)
 
 
 def _by_column(elements: list[thrift.Fields]) -> dict[str, list[thrift.Fields]]:

@@ -10,6 +10,7 @@ from croupier.files.inputs import Writer
 from croupier.files.output import Target
 from croupier.order.span import Span
 from croupier.rows.base import Rows
+from croupier.runtime.budget import ShuffleBudget
 from croupier.runtime.memory import Allocator, MappedPool
 from croupier.runtime.pool import TaskQueue
 from croupier.runtime.prefetch import Prefetcher
@@ -17,11 +18,13 @@ from croupier.runtime.threads import get_num_threads, serially
 
 
 class Encoder:
-    def __init__(self, writer: Writer, chunk_bytes: int, record_bytes: int, budget: int, folder: Path) -> None:
+    def __init__(
+        self, writer: Writer, chunk_bytes: int, record_bytes: int, budget: ShuffleBudget, folder: Path
+    ) -> None:
         """Size the chunks from these arguments alone, so that any number of threads writes the same bytes."""
         self.writer, self.folder = writer, folder
         self._bytes, self._rows = chunk_bytes, max(1, chunk_bytes // max(1, record_bytes))
-        self._most_threads = budget // (4 * chunk_bytes)  # A chunk is held twice while it is encoded.
+        self._most_threads = budget.memory // (4 * chunk_bytes)  # A chunk is held twice while it is encoded.
 
     def write(self, target: Target, parts: Iterable[tuple[Rows, Span]], report: Callable[[int], None]) -> None:
         """Write the rows of each span, and report how many as it goes."""

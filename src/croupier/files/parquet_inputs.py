@@ -1,6 +1,5 @@
 """Parquet for a shuffle: the pieces, through the Loader's reader."""
 
-from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,34 +7,22 @@ import pyarrow as pa
 
 from croupier.files.annotations import annotated
 from croupier.files.categories import united_categories
-from croupier.files.inputs import RECORD_BYTES, Piece, Scanned
+from croupier.files.inputs import Piece, Scanned
 from croupier.files.metadata import index_column, with_metadata
 from croupier.files.packing import Packing
+from croupier.files.parquet_sizes import group_sizes
 from croupier.files.parquet_writer import ParquetWriter, WriterOptions, empty_file
 from croupier.files.vocabulary import Vocabulary, vocabularies
-from croupier.order.windows import WindowRule
-from croupier.rows.arrow_types import plain_type, types_in
-from croupier.runtime.memory import MappedPool
+from croupier.kernels.cpu.parquet import tables as t
+from croupier.rows.arrow_types import types_in
+from croupier.runtime.budget import ShuffleBudget
+from croupier.runtime.memory import Array
 from croupier.sources.listing import Listing
-from croupier.sources.parquet import thrift
-from croupier.sources.parquet.blocks import BlockReader
-from croupier.sources.parquet.columns import decoded_sizes
+from croupier.sources.parquet import codecs, thrift
 from croupier.sources.parquet.files import ParquetFile, ParquetFiles
 from croupier.sources.parquet.partitions import keys_and_values
 from croupier.sources.parquet.schema import Columns
-from croupier.sources.parquet.survey import Group, survey
-
-_MOST_GROUP_BYTES = 1 << 25  # Small enough that a Loader has many row groups to mix.
-_CODECS = {"UNCOMPRESSED": "none", "GZIP": "gzip", "ZSTD": "zstd", "BROTLI": "brotli", "LZ4": "lz4"}
-
-
-def _read(
-    columns: Columns, packing: Packing, groups: Sequence[Group], sizes: Sequence[int], memory: int
-) -> Iterator[Any]:
-    reader = BlockReader(columns, packing.schema, groups, None, memory // 2, frozenset(packing.vocabularies))
-    rule = WindowRule([group.rows for group in groups], sizes, len(packing.schema), memory // 3)
-    pool = MappedPool(memory // 4)
-    return (packing.read(reader, blocks, min(rule.capacity, sum(sizes)), pool) for blocks in rule.windows(None))
+from croupier.sources.parquet.survey import Survey
 
 
 def _output_names(columns: Columns, folder: str) -> list[str]:
@@ -46,15 +33,15 @@ def _output_names(columns: Columns, folder: str) -> list[str]:
     return [name for name in columns.names if name not in implied - stored] + index_column(columns)
 
 
+def _first_chunk(files: ParquetFiles, file: ParquetFile) -> Array:
+    return files.chunks(file)[next(i for i, rows in enumerate(file.group_rows) if rows), 0]
+
+
 def _has_checksums(files: ParquetFiles, file: ParquetFile) -> bool:
     """A page's header has its type and its two sizes, and then its checksum if it has one."""
-    chunk = files.footer(file).row_group(next(i for i, rows in enumerate(file.group_rows) if rows)).column(0)
-
-    def read() -> bytes:
-        with files.storage.system.open_input_file(file.path) as stream:
-            return bytes(stream.read_at(32, chunk.dictionary_page_offset or chunk.data_page_offset))
-
-    header, at = files.reading(file, read) + bytes(32), 0
+    start = int(_first_chunk(files, file)[t.CHUNK_START])
+    with files.naming(file):
+        header, at = files.storage.read(file.path, start, min(start + 32, file.version.size)).tobytes() + bytes(32), 0
     for _ in range(3):
         at = thrift.number(header, at + 1)[1]
     return header[at] == header[0]
@@ -69,12 +56,14 @@ def _is_all_int96(columns: Columns, schema: Any) -> bool:
 def _writer_options(columns: Columns, schema: Any) -> WriterOptions:
     files = columns.files
     filled = [file for file in files.files if any(file.group_rows) and file.layout.paths]
-    codec = files.footer(filled[0]).row_group(0).column(0).compression if filled else "SNAPPY"
+    codec = int(_first_chunk(files, filled[0])[t.CHUNK_CODEC]) if filled else -1
     int96 = bool(columns.in_nanoseconds) and _is_all_int96(columns, schema)
-    return WriterOptions(_CODECS.get(codec, "snappy"), any(files.each(partial(_has_checksums, files), filled)), int96)
+    return WriterOptions(
+        codecs.NAMES.get(codec, "snappy"), any(files.each(partial(_has_checksums, files), filled)), int96
+    )
 
 
-def scan_parquet_inputs(listing: Listing, folder: str, memory: int, in_tasks: bool) -> Scanned:
+def scan_parquet_inputs(listing: Listing, folder: str, budget: ShuffleBudget, in_tasks: bool) -> Scanned:
     """`folder` is the one that will hold the output."""
     columns = Columns(ParquetFiles(listing))
     schema = columns.schema(_output_names(columns, folder))
@@ -86,22 +75,17 @@ def scan_parquet_inputs(listing: Listing, folder: str, memory: int, in_tasks: bo
     schema = with_metadata(
         pa.schema([field for field, _ in united]), columns, {n: len(v) for n, v in categories.items()}
     )
-    groups = survey(columns, schema, (), None).groups
-    sizes = [
-        size + RECORD_BYTES * group.rows for size, group in zip(decoded_sizes(schema, groups), groups, strict=True)
-    ]
-    coded = vocabularies(columns, schema, groups, memory)
-    coded |= {name: Vocabulary(name, values, whole=True) for name, values in categories.items()}
-    # Views become plain text, which Parquet stores alike. So do categories that are too many to be moved as codes.
-    moved = [field if field.name in categories else field.with_type(plain_type(field.type)) for field in schema]
-    packing, pieces, start, size = Packing(pa.schema(moved), coded), [], 0, 0
-    for stop, group in enumerate(groups, 1):
-        size += sizes[stop - 1]
-        if (in_tasks and size > memory) or stop == len(groups):
-            own = columns.of_files(range(groups[start].file, group.file + 1)) if in_tasks else columns
-            read = partial(_read, own, packing, groups[start:stop], sizes[start:stop], memory)
-            pieces.append(Piece(sum(each.rows for each in groups[start:stop]), size, read))
+    columns.check_chunks(schema.names)
+    survey = Survey(columns, None)
+    coded = vocabularies(survey, schema, budget.vocabularies)
+    coded |= {name: Vocabulary(name, values, is_categories=True) for name, values in categories.items()}
+    packing, sizes, pieces, start, size = Packing(schema, coded), group_sizes(survey, schema, coded), [], 0, 0
+    for stop in range(1, len(sizes) + 1):
+        size += int(sizes[stop - 1])
+        if (in_tasks and size > budget.memory) or stop == len(sizes):
+            own = survey.part(start, stop) if in_tasks else survey
+            pieces.append(Piece(int(own.rows.sum()), size, partial(packing.read, own, sizes[start:stop], budget)))
             start, size = stop, 0
     options = _writer_options(columns, schema)
-    writer = ParquetWriter(schema, annotated(empty_file(schema, options), schema, columns), packing, options, memory)
-    return Scanned(pieces, writer, min(memory // 8, _MOST_GROUP_BYTES), packing.columns)
+    writer = ParquetWriter(schema, annotated(empty_file(schema, options), schema, columns), packing, options, budget)
+    return Scanned(pieces, writer, budget.row_group, packing.layout.columns)

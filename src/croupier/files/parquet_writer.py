@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from croupier.files.footers import Joiner, RowGroup, only_group
-from croupier.files.packing import PackedRows, Packing
+from croupier.files.packing import Packing, UnpackingRows
 from croupier.ops.unique import unique
 from croupier.rows.arrow_types import (
     fixed_width,
@@ -24,14 +24,16 @@ from croupier.rows.arrow_types import (
 )
 from croupier.rows.base import Rows
 from croupier.rows.numeric import numbers_in
+from croupier.runtime.budget import ShuffleBudget
 from croupier.runtime.memory import Allocator
-from croupier.sources.parquet.blocks import release_heap
+from croupier.runtime.threads import get_num_threads
 from croupier.sources.parquet.files import open_reader
 
 _SAMPLE_ROWS = 8192
 _HEADER_BYTES = 1024
 _ROWS_FOR_EACH_NUMBER = 8  # With fewer, a code and its share of the dictionary save next to nothing.
 _BATCH_ROWS = 1 << 14
+_HEAP_BYTES = 1 << 28  # PyArrow's allocator holds up to a twelfth of this for a thread, beyond what is used.
 _PAGE_BYTES = 1 << 20  # The writer's limit for a page, and for a dictionary.
 
 
@@ -48,7 +50,7 @@ def _in_pages(column: Any) -> Any:
 
 
 def _repeats_itself(column: Any) -> bool:
-    """Whether a dictionary would pay. Trying one on distinct values takes the writer longer than all else."""
+    """Return whether a dictionary would pay. Trying one on distinct values takes the writer longer than all else."""
     sample, numbers = column.chunk(0), numbers_in(column.type)
     # Lists of integers are mostly tokens, which repeat too rarely for a sample to show it, yet are worth a dictionary.
     while numbers and numbers.dtype.kind == "f" and (sample := storage(sample)).type.num_fields:
@@ -65,7 +67,7 @@ def _repeats_itself(column: Any) -> bool:
 
 
 class WriterOptions(NamedTuple):
-    """What the output takes over from the inputs, by the names that PyArrow's writer has for it."""
+    """The output takes these over from the inputs, by the names that PyArrow's writer has for it."""
 
     compression: str
     write_page_checksum: bool
@@ -78,16 +80,18 @@ def empty_file(schema: Any, options: WriterOptions) -> Any:
 
 
 class ParquetWriter:
-    """Writes packed tables. `empty` is a file with the schema and no rows, whose footer the output gets."""
+    """A writer of packed tables takes `empty`, has the schema and no rows, and gives the output its footer."""
 
-    def __init__(self, schema: Any, empty: Any, packing: Packing, options: WriterOptions, budget: int) -> None:
+    def __init__(
+        self, schema: Any, empty: Any, packing: Packing, options: WriterOptions, budget: ShuffleBudget
+    ) -> None:
         self._schema, self._empty, self._packing, self._options, self._budget = schema, empty, packing, options, budget
         self._paths = open_reader(pa.BufferReader(self._empty)).column_paths
         # Booleans would get run lengths, which are slow to write and which a shuffle leaves short.
         self._encodings = {field.name: "PLAIN" for field in schema if pa.types.is_boolean(field.type)}
 
     def rows(self, table: Any) -> Rows:
-        return PackedRows(self._packing, table)
+        return UnpackingRows(self._packing, table)
 
     def encode(self, gathered: Any, allocator: Allocator) -> RowGroup:
         # Codes and plain text go to the writer as they are, since the footer gives the file's own types.
@@ -109,7 +113,8 @@ class ParquetWriter:
         def written(sink: Any) -> Any:
             with pq.ParquetWriter(sink, schema, **options) as writer:
                 writer.write_table(table, len(table))
-            release_heap(self._budget)
+            if self._budget.memory < _HEAP_BYTES * get_num_threads():  # There is no room for each thread's peak.
+                pa.default_memory_pool().release_unused()
             return sink
 
         # A buffer that grows would be copied each time, into fresh pages.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from croupier.rows.arrow_types import index_list, view_of
+from croupier.rows.arrow_types import as_int64_array, view_of
 from croupier.runtime.memory import FRESH, Allocator, Array
 
 Placed = tuple[Any, Array]
@@ -36,7 +36,7 @@ class SegmentWriter(contextlib.ExitStack):
     def start(self, table: Any) -> int:
         """Prepare for rows of a table, which has some. Return where the next segment starts."""
         if self._writer is None:
-            batch = table.slice(0, 1).append_column("", index_list(np.zeros(1, np.int64))).to_batches()[0]
+            batch = table.slice(0, 1).append_column("", as_int64_array(np.zeros(1, np.int64))).to_batches()[0]
             self._writer = self.enter_context(pa.ipc.new_stream(self._file, batch.schema))
             self._writer.write_batch(batch.slice(0, 0))  # The schema comes out with the first batch.
             self._coded = bool(_dictionaries(batch))
@@ -44,7 +44,7 @@ class SegmentWriter(contextlib.ExitStack):
 
     def write(self, table: Any, positions: Array, bounds: list[int]) -> Iterator[int]:
         """Write the rows between each two `bounds` as a segment, and yield where it stops."""
-        table = table.append_column("", index_list(positions))
+        table = table.append_column("", as_int64_array(positions))
         for start, stop in itertools.pairwise(bounds):
             for batch in table.slice(start, stop - start).to_batches() if start < stop else ():
                 if self._coded:

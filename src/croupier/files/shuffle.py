@@ -22,6 +22,7 @@ from croupier.order.permutation import Permutation
 from croupier.order.seeds import Seed, SeedTuple, plain_seed, seed_tuple
 from croupier.order.span import Span
 from croupier.runtime.arguments import check_bool, check_int, check_size
+from croupier.runtime.budget import ShuffleBudget
 from croupier.runtime.memory import Array
 from croupier.runtime.signals import clean_exit_on_signals
 from croupier.sources.storage import Paths
@@ -70,7 +71,7 @@ def shuffle_files(
         executor: runs the tasks. Its workers must see the inputs, `tmp` and the output at the same paths.
         progress: called with a phase's name, how many more units of it are done, and its total or `None`.
     """
-    seed, budget, name = seed_tuple(seed), check_size("memory", memory, LEAST_MEMORY), os.fspath(output)
+    seed, budget, name = seed_tuple(seed), ShuffleBudget(check_size("memory", memory, LEAST_MEMORY)), os.fspath(output)
     shards = None if shards is None else check_int("shards", shards, 1, 10**6)
     header, quotes = check_bool("header", header), None if quotes is None else check_bool("quotes", quotes)
     (listing, format), report = find(inputs, format, name), progress or _quiet
@@ -90,10 +91,10 @@ def shuffle_files(
         bounds = [order.n * i // len(out.targets) for i in range(len(out.targets) + 1)]
         size = sum(piece.size for piece in scanned.pieces)
         encoder = Encoder(scanned.writer, scanned.chunk_bytes, size // (order.n or 1), budget, out.spill)
-        if size <= budget:
+        if size <= budget.memory:
             spilled = _in_memory(scanned.pieces, order, bounds, out.targets, encoder, report)
         else:
-            room = budget // 2 if format == "parquet" else budget  # Its reader and writer need the rest.
+            room = budget.halved() if format == "parquet" else budget  # Its reader and writer need the rest.
             spilled = _through_spill(scanned, order, bounds, out, encoder, room, tasks, report)
         return Shuffled(order.n, plain_seed(seed), out.publish(), spilled)
 
@@ -121,7 +122,7 @@ def _in_memory(
 def _scatter(
     order: Permutation,
     lengths: list[int],
-    memory: int,
+    budget: ShuffleBudget,
     report: Callable[[int], None],
     job: tuple[Path, int, list[Piece]],
 ) -> Array:
@@ -135,16 +136,16 @@ def _scatter(
                 first += len(table)
                 report(len(table))
 
-    return spill.scatter(placed(first), lengths, memory, path)
+    return spill.scatter(placed(first), lengths, budget, path)
 
 
 def _gather(
-    encoder: Encoder, memory: int, report: Callable[[int], None], job: tuple[Target, list[spill.Bucket]]
+    encoder: Encoder, budget: ShuffleBudget, report: Callable[[int], None], job: tuple[Target, list[spill.Bucket]]
 ) -> None:
     """Write one output file from its buckets, as one task."""
     parts = itertools.starmap(
         lambda table, order: (encoder.writer.rows(table), Span(order, 0, len(table))),
-        spill.ordered(job[1], memory, encoder.folder),
+        spill.ordered(job[1], budget, encoder.folder),
     )
     encoder.write(job[0], parts, report)
 
@@ -155,14 +156,14 @@ def _through_spill(
     bounds: list[int],
     out: Output,
     encoder: Encoder,
-    memory: int,
+    budget: ShuffleBudget,
     tasks: Tasks | None,
     progress: Progress,
 ) -> int:
     pieces, size = scanned.pieces, sum(piece.size for piece in scanned.pieces)
-    most = max(1, spill.fan_out(memory, scanned.columns) // len(out.targets))
+    most = max(1, spill.fan_out(budget, scanned.columns) // len(out.targets))
     by_shard = [
-        spill.bucket_lengths(b - a, size * (b - a) // order.n, memory, most) for a, b in itertools.pairwise(bounds)
+        spill.bucket_lengths(b - a, size * (b - a) // order.n, budget, most) for a, b in itertools.pairwise(bounds)
     ]
     lengths = list(itertools.chain(*by_shard))
 
@@ -176,7 +177,7 @@ def _through_spill(
         return results
 
     # Without an executor there is one task, and so one spill file.
-    each = size if tasks is None else max(memory, size // _MOST_SCATTER_TASKS)
+    each = size if tasks is None else max(budget.memory, size // _MOST_SCATTER_TASKS)
     jobs: list[tuple[Path, int, list[Piece]]] = []
     used, first = each, 0
     for piece in pieces:
@@ -186,11 +187,11 @@ def _through_spill(
         jobs[-1][2].append(piece)
         used, first = used + piece.size, first + piece.records
     rows = [sum(piece.records for piece in job[2]) for job in jobs]
-    indexes = run("Spilling", partial(_scatter, order, lengths, memory), jobs, rows, tasks)
+    indexes = run("Spilling", partial(_scatter, order, lengths, budget), jobs, rows, tasks)
     buckets = iter(spill.buckets_in(lengths, [(job[0], index) for job, index in zip(jobs, indexes, strict=True)]))
     shards = [
         (target, list(itertools.islice(buckets, len(own)))) for target, own in zip(out.targets, by_shard, strict=True)
     ]
-    gather = partial(_gather, encoder, memory)
+    gather = partial(_gather, encoder, budget)
     run("Writing", gather, shards, list(map(sum, by_shard)), None if out.is_pipe else tasks)
     return sum(int(index[-1, -1]) for index in indexes)

@@ -21,6 +21,7 @@ from croupier.order.span import Order
 from croupier.rows.arrow_types import stored_bytes
 from croupier.rows.chunks import ChunkIndex
 from croupier.rows.tables import TableRows
+from croupier.runtime.budget import ShuffleBudget
 from croupier.runtime.memory import Allocator, Array, MappedPool
 from croupier.runtime.prefetch import one_ahead
 
@@ -39,15 +40,15 @@ class Bucket(NamedTuple):
         )
 
 
-def bucket_lengths(length: int, size: int, memory: int, most: int) -> list[int]:
+def bucket_lengths(length: int, size: int, budget: ShuffleBudget, most: int) -> list[int]:
     """Cut positions, whose records take `size` bytes, into at most `most` buckets that should each fit memory."""
-    count = max(1, min(most, length, -(-size * 3 // memory)))
+    count = max(1, min(most, length, -(-size // budget.bucket)))
     return [length * (i + 1) // count - length * i // count for i in range(count)]
 
 
-def fan_out(memory: int, columns: int) -> int:
+def fan_out(budget: ShuffleBudget, columns: int) -> int:
     """Return the most buckets to cut a run into. With more, a segment would be too small to be worth its calls."""
-    return min(1024, max(8, memory // 3 // ((1 << 15) + (columns << 12))))
+    return min(1024, max(8, budget.bucket // ((1 << 15) + (columns << 12))))
 
 
 def _runs(tables: Iterable[Placed], size: int) -> Iterator[Placed]:
@@ -74,12 +75,12 @@ def _inverted(positions: Array) -> Array:
     return order
 
 
-def scatter(tables: Iterable[Placed], lengths: Sequence[int], memory: int, path: Path) -> Array:
+def scatter(tables: Iterable[Placed], lengths: Sequence[int], budget: ShuffleBudget, path: Path) -> Array:
     """Write a spill file, whole or not at all. Return, for each run, the bytes that bound the buckets' segments."""
-    buckets, index, pool = ChunkIndex(lengths), [], MappedPool(memory // 4)
+    buckets, index, pool = ChunkIndex(lengths), [], MappedPool(budget.run)
     draft = path.with_name(uuid.uuid4().hex)
     with SegmentWriter(draft) as file:
-        for table, positions in one_ahead(_runs(tables, memory // 4)):
+        for table, positions in one_ahead(_runs(tables, budget.run)):
             bounds, local, moved = buckets.sort(positions)
             rows, order, marks = TableRows(table), _inverted(moved), [file.start(table)]
             # Many segments are gathered together, to spare calls.
@@ -99,21 +100,23 @@ def buckets_in(lengths: Sequence[int], spills: Sequence[tuple[Path, Array]]) -> 
     return [Bucket(length, [(path, index[:, i : i + 2]) for path, index in spills]) for i, length in enumerate(lengths)]
 
 
-def ordered(buckets: Iterable[Bucket], memory: int, folder: Path) -> Iterator[tuple[Any, Order]]:
+def ordered(buckets: Iterable[Bucket], budget: ShuffleBudget, folder: Path) -> Iterator[tuple[Any, Order]]:
     """Yield each bucket as a table, with the order of its rows. The next is read while the caller works on one."""
-    return one_ahead(_loaded(buckets, memory, folder, MappedPool(memory // 2)))
+    return one_ahead(_loaded(buckets, budget, folder, MappedPool(budget.idle)))
 
 
-def _loaded(buckets: Iterable[Bucket], memory: int, folder: Path, pool: Allocator) -> Iterator[tuple[Any, Order]]:
-    most = memory * 2 // 5
+def _loaded(
+    buckets: Iterable[Bucket], budget: ShuffleBudget, folder: Path, pool: Allocator
+) -> Iterator[tuple[Any, Order]]:
+    most = budget.largest_bucket
     for bucket in buckets:
         if bucket.length > 1 and bucket.size > most:
-            segments = read_segments(bucket.segments, memory // 32)
+            segments = read_segments(bucket.segments, budget.run // 8)
             first = next(segments)
-            lengths = bucket_lengths(bucket.length, bucket.size * 9 // 8, memory, fan_out(memory, first[0].num_columns))
+            lengths = bucket_lengths(bucket.length, bucket.size * 9 // 8, budget, fan_out(budget, first[0].num_columns))
             path = folder / uuid.uuid4().hex
-            index = scatter(itertools.chain([first], segments), lengths, memory // 2, path)
-            yield from _loaded(buckets_in(lengths, [(path, index)]), memory, folder, pool)
+            index = scatter(itertools.chain([first], segments), lengths, budget.halved(), path)
+            yield from _loaded(buckets_in(lengths, [(path, index)]), budget, folder, pool)
             path.unlink()
         elif bucket.length:
             # Buffers of one size can be reused.

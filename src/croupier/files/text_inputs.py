@@ -18,6 +18,7 @@ from croupier.files.tasks import Tasks
 from croupier.rows.arrow import ArrowRows
 from croupier.rows.arrow_types import offsets_of
 from croupier.rows.base import Rows
+from croupier.runtime.budget import ShuffleBudget
 from croupier.runtime.memory import Allocator, Array, BufferPool
 from croupier.runtime.threads import parallel_ranges
 from croupier.sources.formats import kind_of
@@ -41,12 +42,8 @@ class _Text(NamedTuple):
 class _Job(NamedTuple):
     storage: Storage
     format: TextFormat
-    memory: int
+    budget: ShuffleBudget
     piece_bytes: float
-
-    @property
-    def chunk_bytes(self) -> int:
-        return min(self.memory // 32, _MOST_CHUNK_BYTES)
 
     def open(self, file: File) -> Any:
         if file.size < 0:
@@ -78,8 +75,8 @@ def _read(
     """Yield `count` records as tables, after the first `skip` from byte `start` on."""
     with _reading(job, file, version), job.open(file) as stream:
         stream.seek(start) if stream.seekable() else stream.read(start)
-        reader = TextReader(stream, redacted(file.path), dialect, job.memory // 16 + 2, line_end=line_end)
-        for records, _ in reader.chunks(job.chunk_bytes, BufferPool(job.memory // 2)):
+        reader = TextReader(stream, redacted(file.path), dialect, job.budget.record + 2, line_end=line_end)
+        for records, _ in reader.chunks(job.budget.text_chunk, BufferPool(job.budget.idle)):
             wanted, skip = records[skip:][:count], max(0, skip - len(records))
             count -= len(wanted)
             yield _as_table(wanted)
@@ -127,13 +124,13 @@ class _Counter:
             sample = stream.read(SAMPLE_BYTES)
             dialect = sniff(sample, name, job.format)
             offset = dialect.start
-            reader = TextReader(stream, name, dialect, job.memory // 16, sample[offset:], line=dialect.first_line)
+            reader = TextReader(stream, name, dialect, job.budget.record, sample[offset:], line=dialect.first_line)
             header, parts, splittable = None, [[offset, 0, 0, 0]], file.size >= 0 and not kind_of(file.path).compression
             copy = self._start_copy() if file.size < 0 else None
             if splittable and self.kept is not None and SAMPLE_BYTES < file.size <= self._room:
                 chunks = reader.all_chunks(_read_whole(job, file)[offset:], file.size - offset)
             else:
-                chunks = reader.chunks(job.chunk_bytes, BufferPool(job.memory // 4))
+                chunks = reader.chunks(job.budget.text_chunk, BufferPool(job.budget.run))
             for records, size in chunks:
                 if splittable and parts[-1][3] > job.piece_bytes:
                     parts.append([offset, 0, 0, 0])
@@ -209,11 +206,12 @@ class _Writer(NamedTuple):
 
 
 def scan_text(
-    listing: Listing, format: TextFormat, memory: int, tasks: Tasks | None, spool: Path, progress: Progress
+    listing: Listing, format: TextFormat, budget: ShuffleBudget, tasks: Tasks | None, spool: Path, progress: Progress
 ) -> Scanned:
     """Count the records of text files, and cut them into pieces. `spool` is a folder for copies of pipes."""
     format = format._replace(header=format.header and format.name in ("csv", "tsv"))
-    job = _Job(listing.storage, format, memory, math.inf if tasks is None else memory)
+    memory = budget.memory
+    job = _Job(listing.storage, format, budget, math.inf if tasks is None else memory)
     plain = all(file.size >= 0 and not kind_of(file.path).compression for file in listing.files)
     total = sum(max(0, file.size) for file in listing.files)
     counter = _Counter(
@@ -235,4 +233,4 @@ def scan_text(
     pieces = [piece for text in texts for piece in text.pieces]
     if pieces and (kept := counter.kept) is not None:
         pieces = [Piece(sum(map(len, kept)), sum(piece.size for piece in pieces), partial(map, _as_table, kept))]
-    return Scanned(pieces, _Writer(top), min(memory // 32, 1 << 22))
+    return Scanned(pieces, _Writer(top), min(budget.text_chunk, 1 << 22))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class BatchPlan(NamedTuple):
-    """This says how one pass turns slabs into batches. An executor decides where and when that happens."""
+    """A batch plan says how one pass turns slabs into batches. An executor decides where and when that happens."""
 
     collate_fn: Callable[[list[Any]], Any] | None
     transform: Callable[..., Any] | None

@@ -4,15 +4,19 @@ from typing import NamedTuple, Protocol
 
 from croupier.order.dealing import History, rows_dealt
 
+RULE = 2
+"""Each new epoch follows the rules of order that came with this version of the state's format."""
+
 
 class Place(NamedTuple):
-    """A point in an epoch, between two steps."""
+    """A place is a point in an epoch, between two steps."""
 
     epoch: int
     history: History = ()
     finished: bool = False
     world_size: int | None = None
-    """For a stream, the number of ranks that shared it out in this epoch, if that is known."""
+    """For a stream, this is the number of ranks that shared it out in this epoch, if that is known."""
+    rule: int = RULE
 
 
 class Progress(Protocol):
@@ -22,7 +26,7 @@ class Progress(Protocol):
 
 
 class Pass:
-    """One iteration over a loader. Its iterator counts the steps that it hands out."""
+    """A pass is one iteration over a loader. Its iterator counts the steps that it hands out."""
 
     __slots__ = ("in_mid_epoch", "open", "progress", "repeat_start", "start", "steps", "unused")
 
@@ -30,22 +34,22 @@ class Pass:
         self.start, self.progress, self.repeat_start = start, progress, repeat_start
         self.steps = 0
         self.unused = 0
-        """How many of the steps the consumer has only fetched ahead."""
+        """The consumer has only fetched this many of the steps ahead."""
         self.in_mid_epoch = False
         """Whether it is known to have begun in the middle of a trainer's epoch."""
         self.open = True
 
     def place(self) -> Place:
         history, finished = self.progress.after(max(0, self.steps - self.unused))
-        return self.start._replace(history=history, finished=finished)
+        return self.start._replace(history=history, finished=finished, rule=RULE if finished else self.start.rule)
 
 
 class Cursor:
-    """A loader's position. It knows nothing of data."""
+    """A cursor is a loader's position. It knows nothing of data."""
 
     def __init__(self) -> None:
         self.sampler_epoch: int | None = None
-        """The last value given to `sampler.set_epoch`."""
+        """This is the last value given to `sampler.set_epoch`."""
         self._repeat_start: int | None = None
         self._reset(Place(0))
         self._passes = 0  # Since the loader was made or loaded.
@@ -55,7 +59,7 @@ class Cursor:
     def _reset(self, place: Place) -> None:
         self._rest = place  # Where the loader stands until a pass hands out a batch.
         self.latest: Pass | None = None
-        """The pass that last handed out a batch since then. A pass puts itself here."""
+        """A pass puts itself here whenever it hands out a batch."""
         self._started = False  # Whether a pass has started since then.
         self._interrupted: Pass | None = None  # The pass that was in progress when the latest one started.
         self._empty_pass = False
@@ -73,7 +77,7 @@ class Cursor:
         return other if latest and other and other.open and latest.steps == 1 and not latest.open else latest
 
     def place(self) -> Place:
-        """What a saved state says."""
+        """Return what a saved state says."""
         return saved.place() if (saved := self._saved_pass()) else self._rest
 
     @property
@@ -82,13 +86,13 @@ class Cursor:
         return saved.repeat_start if (saved := self._saved_pass()) else self._repeat_start
 
     def next_start(self) -> Place:
-        """Where a pass would start now. If that place is finished, the pass is empty."""
+        """Return where a pass would start now. If that place is finished, the pass is empty."""
         if self.latest is not None and not self._untouched():
             return Place(self.latest.start.epoch + 1)
         return Place(self._rest.epoch + 1) if self._rest.finished and not self._empty_pass else self._rest
 
     def epoch(self) -> int:
-        """The epoch in progress, or else the one that comes next."""
+        """Return the epoch in progress, or else the one that comes next."""
         saved = self._saved_pass()
         return saved.start.epoch if saved and saved.open else self.next_start().epoch
 

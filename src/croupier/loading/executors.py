@@ -115,9 +115,7 @@ def executor_for(plan: BatchPlan, feed: Feed, batch_size: int, num_workers: int 
     elif threads is None and only_copies:
         fitting = feed.slab_room // max(1, feed.row_bytes * batch_size) - _SPARE_SLABS - 2
         threads = min(get_num_threads() - 1, _MOST_GATHERERS, max(1, fitting))
-    elif (
-        threads is None
-    ):  # The caller's functions get one thread, so that they see the batches one at a time, in order.
+    elif threads is None:  # The caller's functions get one thread, so that they see the batches in order.
         threads = int(feed.pure or plan.transform is not None)
     movable = threads > 0 and not feed.hold()  # Then only the consumer's thread may read the data.
     if not threads or (movable and only_copies):

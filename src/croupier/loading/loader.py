@@ -7,9 +7,10 @@ from croupier.loading import state as states
 from croupier.loading.batches import BatchPlan, takes_rng
 from croupier.loading.cursor import Cursor, Pass
 from croupier.loading.executors import executor_for
-from croupier.loading.feeds.base import Feed, check_drop_last
+from croupier.loading.feeds.base import Epoch, Feed, check_drop_last
 from croupier.loading.feeds.indexed import IndexedFeed
 from croupier.loading.feeds.stream import Stream, StreamFeed
+from croupier.loading.feeds.windows import WindowFeed
 from croupier.loading.lightning import running_fit
 from croupier.loading.options import explains_dataloader_options
 from croupier.loading.ranks import Ranks
@@ -18,12 +19,13 @@ from croupier.order.seeds import Seed, SeedTuple, plain_seed, seed_tuple
 from croupier.rows.slabs import Cutter
 from croupier.runtime.arguments import check_bool, check_int, check_size
 from croupier.runtime.memory import BufferPool
-from croupier.runtime.optional import is_instance, require
+from croupier.runtime.optional import require
 from croupier.runtime.pool import TaskQueue
+from croupier.sources.base import Scan
 
 
 class Loader:
-    """Deals the rows of `data` in batches, each row once an epoch. Each pass over it is the next epoch.
+    """A loader deals the rows of `data` in batches, each row once an epoch. Each pass over it is the next epoch.
 
     Args:
         data: an array, tensor, table, list, dataset or view; a tuple, dict or dataclass of these; or the result of
@@ -43,6 +45,8 @@ class Loader:
         rank, world_size: the same, without torch.distributed.
         even_steps: give all ranks the same number of steps.
         memory: for Parquet and streams, the budget of each rank.
+        interleave: for Parquet that does not fit `memory`, the least number of places that each window draws its rows
+            from. More mix better and are slower to read. By default there are as many as are cheap.
     """
 
     _checked: ShardSpec | None = None
@@ -66,6 +70,7 @@ class Loader:
         world_size: int | None = None,
         even_steps: bool = True,
         memory: int | str = "1GiB",
+        interleave: int | None = None,
     ) -> None:
         self._batch_size = check_int("batch_size", batch_size, 1)
         self._shuffle = check_bool("shuffle", shuffle) or weights is not None
@@ -79,7 +84,8 @@ class Loader:
         self._batch_plan = BatchPlan(collate_fn, transform, _mover_for(device), None, BufferPool(), Cutter())
         self._takes_rng, self._queue = takes_rng(transform), TaskQueue(0)
         tensors = device is not None and transform is None and collate_fn is None
-        self._feed = _feed_for(data, weights, check_size("memory", memory), tensors, num_workers != 0)
+        interleave = None if interleave is None else check_int("interleave", interleave, 1)
+        self._feed = _feed_for(data, weights, check_size("memory", memory), interleave, tensors, num_workers != 0)
         self._cursor = Cursor()
         if self._ranks.given or not distributed:
             self._check(ShardSpec(self._batch_size, *(self._ranks.given or (0, 1)), self._drop_last, self._even_steps))
@@ -100,7 +106,7 @@ class Loader:
 
     @property
     def sampler(self) -> "EpochHook":
-        """For trainers that call `loader.sampler.set_epoch`."""
+        """This serves trainers that call `loader.sampler.set_epoch`."""
         return EpochHook(self._batch_size, self._follow_trainer)
 
     batch_sampler = sampler
@@ -118,10 +124,10 @@ class Loader:
         self._cursor.set_epoch(check_int("epoch", epoch))
 
     def __len__(self) -> int:
-        """The number of batches in a whole epoch, on this rank."""
+        """Return the number of batches in a whole epoch, on this rank."""
         if self._feed.length is None:
             raise TypeError("This loader's data has no length. Give from_chunks its length in rows.")
-        return EpochPlan(self._feed.length, (), self._table()).batches
+        return EpochPlan(self._feed.length, (), self._shard()).batches
 
     def __bool__(self) -> bool:
         return self._feed.length != 0
@@ -130,7 +136,7 @@ class Loader:
         return self._pass(None)
 
     def repeat(self, epochs: int | None = None) -> Iterator[Any]:
-        """The batches of `epochs` epochs in a row, or of endlessly many.
+        """Yield the batches of `epochs` epochs in a row, or of endlessly many.
 
         After loading a state that was saved during a `repeat`, the epochs of that one count too, so a restarted
         script stops where it would have stopped.
@@ -149,7 +155,7 @@ class Loader:
                 return
 
     def _pass(self, repeat_start: int | None) -> Iterator[Any]:
-        cursor, feed, shard = self._cursor, self._feed, self._table()
+        cursor, feed, shard = self._cursor, self._feed, self._shard()
         if (fit := running_fit()) and fit.fetched_ahead and cursor.sampler_epoch is None:
             self.sampler.set_epoch(fit.epoch)  # Lightning will do that only after it has this pass's first batch.
         start = cursor.next_start()
@@ -164,7 +170,9 @@ class Loader:
         seed = (*self._seed, start.epoch)
         batch_plan = self._batch_plan._replace(seed=seed if self._takes_rng else None)
         executor = executor_for(batch_plan, feed, self._batch_size, self._num_workers, self._queue)
-        slabs = feed.slabs(seed if self._shuffle else None, start.epoch, plan, executor.batches_per_slab)
+        slabs = feed.slabs(
+            Epoch(start.epoch, seed if self._shuffle else None, start.rule), plan, executor.batches_per_slab
+        )
         prepared = executor.run(slabs)
         try:
             for batches, error in prepared:
@@ -189,7 +197,7 @@ class Loader:
             prepared.close()
             slabs.close()
 
-    def _table(self) -> ShardSpec:
+    def _shard(self) -> ShardSpec:
         ranks = self._ranks.resolve()
         if self._checked is None or self._checked[1:3] != ranks:
             self._check(shard := ShardSpec(self._batch_size, *ranks, self._drop_last, self._even_steps))
@@ -209,15 +217,14 @@ class Loader:
     def _is_random(self) -> bool:
         return self._shuffle or self._takes_rng
 
-    def _order(self) -> dict[str, Any]:
-        return {"shuffle": self._shuffle, **self._feed.fingerprint()}
+    def _order(self, rule: int) -> dict[str, Any]:
+        return {"shuffle": self._shuffle, **self._feed.fingerprint(rule)}
 
     def state_dict(self) -> dict[str, Any]:
-        """A small dict of JSON values that says which rows were handed out. It is the same on all ranks."""
+        """Return a small dict of JSON values that says which rows were handed out. It is the same on all ranks."""
         cursor, seed = self._cursor, self._seed if self._is_random() else None
-        return states.encode(
-            states.Saved(seed, cursor.place(), cursor.sampler_epoch, cursor.repeat_start), self._order()
-        )
+        saved = states.Saved(seed, cursor.place(), cursor.sampler_epoch, cursor.repeat_start)
+        return states.encode(saved, self._order(saved.place.rule))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on where `state` was saved, under any batch size and world size.
@@ -225,7 +232,7 @@ class Loader:
         A state that stands for another order is refused, and then nothing changes.
         """
         saved = states.decode(
-            state, self._order(), self._seed if self._seed_given else None, self._feed.outer_world_size()
+            state, self._order, self._seed if self._seed_given else None, self._feed.outer_world_size()
         )
         if saved.seed is not None:
             self._seed = saved.seed
@@ -237,7 +244,7 @@ class Loader:
 
 
 class EpochHook(NamedTuple):
-    """What trainers find where a DataLoader has its sampler and its batch sampler."""
+    """Trainers find this hook where a DataLoader has its sampler and its batch sampler."""
 
     batch_size: int
     follow: Callable[[int], None]
@@ -255,14 +262,13 @@ def _mover_for(device: Any) -> Any:
     return mover_for(device)
 
 
-def _feed_for(data: Any, weights: Any, memory: int, tensors: bool, background: bool) -> Feed:
-    parquet = is_instance(data, "croupier.sources.parquet.scan", "ParquetScan")
-    if not parquet and not isinstance(data, Stream):
+def _feed_for(data: Any, weights: Any, memory: int, interleave: int | None, tensors: bool, background: bool) -> Feed:
+    if not isinstance(data, Scan | Stream):
         return IndexedFeed(data, weights)
     if weights is not None:
         raise ValueError(f"weights need random access, which {data!r} lacks. Load the rows, or filter or repeat them.")
-    if not parquet:
-        return StreamFeed(data, memory)
-    from croupier.loading.feeds.windows import ParquetFeed
-
-    return ParquetFeed(data, memory, tensors, background)
+    if isinstance(data, Scan):
+        return WindowFeed(data, memory, interleave, tensors, background)
+    if interleave is not None:
+        raise ValueError("interleave is for Parquet, since a stream can be read at only one place. Leave it out.")
+    return StreamFeed(data, memory)

@@ -35,7 +35,7 @@ class _StepLoader(Loader):
 
     def plan(self) -> EpochPlan:
         """Return the plan of a whole epoch."""
-        return EpochPlan(self._feed.length or 0, (), self._table())
+        return EpochPlan(self._feed.length or 0, (), self._shard())
 
     def start_at(self, epoch: int, step: int) -> None:
         self._cursor.load(Place(epoch, self.plan().after(step)[0]), None, None)

@@ -1,9 +1,9 @@
 """The saved state: its format, and the checks that refuse a damaged or foreign one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from croupier.loading.cursor import Place
+from croupier.loading.cursor import RULE, Place
 from croupier.migrations.states import upgraded
 from croupier.order.seeds import SeedTuple
 
@@ -25,6 +25,7 @@ def encode(saved: Saved, order: dict[str, Any]) -> dict[str, Any]:
         "version": VERSION,
         "order": dict(order),
         "seed": None if saved.seed is None else list(saved.seed),
+        "rule": saved.place.rule,
         "epoch": saved.place.epoch,
         "dealt": [list(pair) for pair in saved.place.history],
         "finished": saved.place.finished,
@@ -41,8 +42,7 @@ def check_format(state: Any, name: str, version: int) -> None:
     if state.get("version") not in range(1, version + 1):
         raise ValueError(
             f"The state has format version {state.get('version')!r}, but this croupier reads versions up to "
-            f"{version}. "
-            "Upgrade croupier."
+            f"{version}. Upgrade croupier."
         )
 
 
@@ -61,10 +61,13 @@ def is_counts(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) > 0 and all(map(is_count, value))
 
 
-def decode(state: Any, order: dict[str, Any], seed: SeedTuple | None, world_size: int | None) -> Saved:
-    """Read a state for a loader with this `order`, and with this `seed` if it was given one."""
+def decode(
+    state: Any, order_under: Callable[[int], dict[str, Any]], seed: SeedTuple | None, world_size: int | None
+) -> Saved:
+    """Read a state for a loader that has a certain order under each rule, and this `seed` if it was given one."""
     check_format(state, _FORMAT, VERSION)
-    state = upgraded(state)
+    state = upgraded(state, order_under)
+    order = order_under(rule := field(state, "rule", lambda value: is_count(value) and 1 <= value <= RULE))
     ranks = field(state, "world_size", lambda value: value is None or is_count(value))
     finished = field(state, "finished", lambda value: type(value) is bool)
     if state.get("dealt") and not finished:  # This comes first, since a rank's length changes with it too.
@@ -84,7 +87,7 @@ def decode(state: Any, order: dict[str, Any], seed: SeedTuple | None, world_size
         return order["length"] is None or bool(sum(rows for _, rows in pairs) <= order["length"])
 
     history = tuple((ranks, rows) for ranks, rows in field(state, "dealt", is_history))
-    place = Place(field(state, "epoch", is_count), history, finished, ranks)
+    place = Place(field(state, "epoch", is_count), history, finished, ranks, rule)
     counts = (field(state, key, lambda v: v is None or is_count(v)) for key in ("sampler_epoch", "repeat_start"))
     return Saved(None if saved_seed is None else tuple(saved_seed), place, *counts)
 

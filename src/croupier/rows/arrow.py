@@ -10,9 +10,9 @@ from croupier.kernels.cpu.columns import gather_bits
 from croupier.order.span import Indices, index_array
 from croupier.rows import layout
 from croupier.rows.arrow_types import (
+    as_int64_array,
     decoded_bytes,
     fixed_width,
-    index_list,
     is_list,
     is_text,
     offset_type,
@@ -41,7 +41,7 @@ class Overflow(ValueError):
 def checked_take(data: Any, indices: Array) -> Any:
     """Call PyArrow's own `take`, and raise `Overflow` where it lets the offsets of lists and maps wrap around."""
     try:
-        taken = data.take(index_list(indices))
+        taken = data.take(as_int64_array(indices))
         if taken.get_total_buffer_size() >= 2**31 // 8:
             taken.validate(full=True)
     except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
@@ -70,10 +70,6 @@ class ArrowRows(Rows):
             return _Column([self.data])
         chunks = self.data.unify_dictionaries().chunks if pa.types.is_dictionary(self.data.type) else self.data.chunks
         return _Column([chunk for chunk in chunks if len(chunk)] or [pa.nulls(0, self.data.type)])
-
-    def places(self) -> Addresses:
-        """Return the address of each value, for a type of fixed width."""
-        return self._column._main
 
     def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         chunks = self.take_chunks(index_array(indices), allocator)

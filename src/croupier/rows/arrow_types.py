@@ -94,9 +94,9 @@ def own_values(array: Any) -> Any:
     return array.values.slice(int(offsets[0]), int(offsets[-1] - offsets[0]))
 
 
-def index_list(indices: Array) -> Any:
-    """Indices as an Arrow array. Unlike `pa.array`, this does not import pandas."""
-    return pa.Array.from_buffers(pa.int64(), len(indices), [None, pa.py_buffer(indices)])
+def as_int64_array(values: Array, valid: Any = None) -> Any:
+    """Wrap int64 values and their validity buffer as an Arrow array. Unlike `pa.array`, this does not import pandas."""
+    return pa.Array.from_buffers(pa.int64(), len(values), [valid, pa.py_buffer(values)])
 
 
 def stored_bytes(data: Any) -> int:

@@ -128,7 +128,7 @@ def permute_in_place(array: Array, order: Permutation) -> None:
             cuts = min(n, 4096, _SPARE_BYTES // size)
             seen[:] = 0
             cycles.set_aside(strip, 0, cuts, aside)
-            walk = partial(cycles.walk_stretches, n, order.spec, strip, cuts, aside, seen)
+            walk = partial(cycles.walk_segments, n, order.spec, strip, cuts, aside, seen)
             contended = size < 32 and n < 1 << 22  # Threads would spend their time on each other's marks.
             parallel_ranges(walk, cuts, 0 if contended else row_cost(size) * n / cuts)
             cycles.walk_the_rest(n, order.spec, strip, cuts, aside, seen)

@@ -1,124 +1,223 @@
-"""Many narrow columns, stored side by side, so that gathering a row costs one cache miss and not one a column."""
+"""The packed store of rows that windows and spills share.
+
+Narrow columns lie side by side in records of a cache line, so that gathering a row costs a few cache misses and not one
+for each column. A packed table is an Arrow table with a column of bytes for each record, and then the loose columns,
+which no record can hold.
+"""
 
 import itertools
 import math
+import threading
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from croupier.kernels.cpu import records as kernels
 from croupier.kernels.cpu.intrinsics import LINE
-from croupier.rows.arrow_types import capsule_pointer
-from croupier.rows.layout import INDEX_BLOCK, Sliced, gather_bytes, row_cost
-from croupier.runtime.memory import FRESH, Allocator, Array, address
+from croupier.order.span import Indices, index_array
+from croupier.rows.arrow import ArrowRows, Overflow
+from croupier.rows.arrow_types import fixed_width
+from croupier.rows.base import Rows, join
+from croupier.rows.chunks import ChunkIndex
+from croupier.rows.layout import row_cost
+from croupier.rows.text_references import REFERENCE, is_referenced, resolved, texts
+from croupier.runtime.memory import FRESH, Allocator, Arena, Array, address
 from croupier.runtime.threads import parallel_ranges
 
-Field = tuple[tuple[int, ...], np.dtype[Any]]
-"""The shape and dtype of a column's rows."""
-
-Piece = tuple[int, int, int]
-"""The address of a packed column, its offset in the record, and its width."""
-
-_MOST_BYTES = 1 << 10  # With wider records, a tile of them would not stay in the L1 cache while it is cut up.
-_WIDE_BYTES = 256  # A column this wide fills its cache lines by itself, so it is stored apart.
+_BYTE, _FLAGS = np.dtype(np.uint8), np.dtype(np.uint16)
 
 
-def field_bytes(field: Field) -> int:
-    return math.prod(field[0]) * field[1].itemsize
+class Field(NamedTuple):
+    """A field is a column of fixed width. It is gathered as an Arrow array if it has a `kind`, and else for NumPy."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...] = ()
+    kind: Any = None
+    flagged: bool = False
+    """Whether its record has a bit that says if it is null."""
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
-class Record:
-    """Where each of some columns lies in a record of `size` bytes. The records' memory is the caller's."""
-
-    def __init__(self, fields: Mapping[str, Field]) -> None:
-        self.fields = dict(sorted(fields.items(), key=lambda item: -field_bytes(item[1])))  # Like widths move together.
-        widths = [field_bytes(field) for field in self.fields.values()]
-        self.size = sum(widths)
-        self._table = np.array([[0] * len(widths), np.cumsum(widths) - widths, widths, widths], np.int64)
-        self.offsets = dict(zip(self.fields, self._table[1].tolist(), strict=True))
-
-    def write(self, target: int, count: int, pieces: list[Piece]) -> None:
-        """Store `count` rows of some columns in the records from the address `target` on."""
-        table = np.empty((4, len(pieces)), np.int64)
-        table.T[:, :3] = sorted(pieces, key=itemgetter(1))
-        kernels.pack_records(table, count, target, self.size)
-
-    def gather(
-        self, base: int, stride: int, indices: Sliced, count: int, allocator: Allocator = FRESH
-    ) -> dict[str, Array]:
-        """The columns of the records at `base + index * stride`, each in memory of its own."""
-        out = {name: allocator.empty((count, *shape), dtype) for name, (shape, dtype) in self.fields.items()}
-        if len(out) == 1:
-            gather_bytes(base, stride, indices, next(iter(out.values())), fresh=allocator is FRESH)
-        elif size := self.size:
-            table = self._table.copy()
-            table[0] = [address(column) for column in out.values()]
-            parallel_ranges(
-                lambda a, b: kernels.gather_records(base, stride, size, indices[a:b], table, a),
-                count,
-                row_cost(size) + len(out) / 4,
-                INDEX_BLOCK,
-            )
-        return out
+def arrow_field(kind: Any, nullable: bool) -> Field | None:
+    """Return the field for an Arrow type, if it can have one. Text is then held by reference."""
+    if is_referenced(kind):
+        return Field(REFERENCE, (), kind)
+    width = 1 if pa.types.is_boolean(kind) else 0 if isinstance(kind, pa.BaseExtensionType) else fixed_width(kind)
+    return Field(np.dtype(f"V{width}"), (), kind, nullable) if width else None
 
 
-def room_for(records: Sequence[Record], count: int, size: int, allocator: Allocator) -> tuple[list[Array], Array]:
-    """A matrix of bytes for `count` of each record, and what they leave of `size` bytes.
+class RecordLayout:
+    """A layout says where each field lies in the records, and what the loose columns are."""
 
-    They share one buffer, so that it can have huge pages.
-    """
-    sizes = [count * record.size for record in records]
-    starts = list(itertools.accumulate((own + -own % LINE for own in sizes), initial=0))
-    room = allocator.empty((max(size, starts[-1]),), np.dtype(np.uint8))
-    stores = [room[at : at + own].reshape(count, r.size) for r, at, own in zip(records, starts, sizes, strict=False)]
-    return stores, room[starts[-1] :]
+    def __init__(self, fields: Mapping[str, Field], loose: Mapping[str, Any], by_reference: bool) -> None:
+        """`loose` has the types of the loose columns, and `by_reference` says whether they hold their text so."""
+        self.fields, self.loose, self.by_reference = dict(fields), dict(loose), by_reference
+        self.places: dict[str | int, tuple[int, int]] = {}
+        """This has the record and offset of each field, and under a record's number those of its flags."""
+        self.bits: dict[str, int] = {}
+        sizes = []
+        for record, names in enumerate(_bundles(self.fields)):
+            *offsets, size = itertools.accumulate((fields[name].width for name in names), initial=0)
+            self.places |= {name: (record, offset) for name, offset in zip(names, offsets, strict=True)}
+            if flagged := [name for name in names if fields[name].flagged]:
+                self.bits |= {name: bit for bit, name in enumerate(flagged)}
+                self.places[record], size = (record, size), size + _FLAGS.itemsize
+            sizes.append(LINE if LINE - 8 < size < LINE else size)
+        self.sizes = np.array(sizes, np.int64)
+        self.columns = len(sizes) + len(loose)
+        """A packed table has this many columns."""
+        cells = {key: self.fields[key] if isinstance(key, str) else Field(_FLAGS) for key in self.places}
+        self.gathered, order = table_of([(*self.places[key], cell.width) for key, cell in cells.items()])
+        self.matrices: dict[tuple[np.dtype[Any], tuple[int, ...]], tuple[list[Any], list[int]]] = {}
+        """Fields of one type are gathered into one matrix. This has their keys, and their columns in `gathered`."""
+        for (key, cell), column in zip(cells.items(), np.argsort(order).tolist(), strict=True):
+            keys, columns = self.matrices.setdefault(cell[:2], ([], []))
+            keys.append(key)
+            columns.append(column)
+        self.texts = [name for name, field in fields.items() if field.kind is not None and is_referenced(field.kind)]
+        self.in_arrow = [name for name, field in fields.items() if field.kind is not None and name not in self.texts]
+
+
+def _bundles(fields: Mapping[str, Field]) -> list[list[str]]:
+    """Share out the fields among records. Those of one width come together, so that they can be moved together."""
+    bundles: list[list[str]] = []
+    used = flags = LINE
+    for name in sorted(fields, key=lambda name: -fields[name].width):
+        used, flags = used + fields[name].width, flags + fields[name].flagged
+        if used + _FLAGS.itemsize * bool(flags) > LINE or flags > 8 * _FLAGS.itemsize or not bundles:
+            bundles.append([])
+            used, flags = fields[name].width, fields[name].flagged
+        bundles[-1].append(name)
+    return bundles
+
+
+def table_of(places: Sequence[tuple[int, int, int]]) -> tuple[Array, Array]:
+    """Return the kernels' table for columns with the given record, offset and width, and their order in it."""
+    order = sorted(range(len(places)), key=places.__getitem__)
+    table, run, after = np.zeros((kernels.ROWS, len(places)), np.int64), 0, None
+    for column in reversed(range(len(places))):
+        record, offset, width = places[order[column]]
+        run, after = run + 1 if after == (record, offset + width, width) else 1, (record, offset, width)
+        table[1:, column] = offset, width, record, run
+    return table, np.array(order, np.int64)
 
 
 class Packer:
-    """Copies columns of Arrow batches into records, byte for byte, with no Python object for each column."""
+    """A packer has room in an arena for some rows, and fills it from any thread."""
 
-    def __init__(self, records: Sequence[Record], places: Sequence[tuple[int, int, int, int]]) -> None:
-        """A place is the number of a batch's column, that of its record, its offset there, and its width."""
-        self._plans, self._numbers = [], sorted({place[0] for place in places})
-        for home, some in itertools.groupby(sorted(places, key=itemgetter(1, 2)), itemgetter(1)):
-            numbers, _, offsets, widths = zip(*some, strict=True)
-            chosen = np.searchsorted(self._numbers, numbers)
-            table = np.array([chosen, offsets, widths, widths, chosen], np.int64)
-            self._plans.append((home, records[home].size, table))
+    def __init__(self, layout: RecordLayout, length: int, arena: Arena) -> None:
+        self.layout, self.arena, self._length = layout, arena, length
+        self._stores = [arena.empty((length * size,), _BYTE) for size in layout.sizes.tolist()]
+        self._bases = np.array(list(map(address, self._stores)), np.int64)
+        self._locks = [threading.Lock() for _ in self._stores]
+        self._chunks: dict[str, dict[int, Any]] = {name: {} for name in layout.loose}
 
-    def write(self, batch: Any, stores: Sequence[Array], at: int) -> list[int]:
-        """Fill the records of `stores` from `at` on. Return the columns that may have nulls."""
-        if not self._plans:
-            return []
-        if len(self._numbers) < batch.num_columns:  # Older PyArrow crashes on exporting a view of short strings.
-            batch = batch.select(self._numbers)
-        _, capsule = batch.__arrow_c_array__()
-        exported, suspects = capsule_pointer(capsule, b"arrow_array"), list[int]()
-        for home, size, model in self._plans:
-            table = model.copy()
-            count = kernels.pack_batch(exported, table[4], table, address(stores[home]) + at * size, size)
-            suspects += map(self._numbers.__getitem__, table[4, :count].tolist())
-        return suspects
+    def write(self, table: Array, addresses: Any, at: int, count: int) -> None:
+        """Copy `count` rows of the columns that a `table_of` describes, from their addresses to row `at` on."""
+        table = table.copy()
+        table[kernels.ADDRESS] = addresses
+        kernels.pack_records(table, count, self._bases, self.layout.sizes, at)
+
+    def mark_nulls(self, record: int, bits: Array, levels: Array, greatest: Array, at: int, count: int) -> None:
+        """Say of some flagged fields that they are null where their bytes at `levels` are below `greatest`."""
+        size = int(self.layout.sizes[record])
+        with self._locks[record]:
+            target = int(self._bases[record]) + at * size + self.layout.places[record][1]
+            kernels.mark_nulls(levels, greatest, bits, count, target, size)
+
+    def add(self, name: str, at: int, array: Any) -> None:
+        """Keep an array as the rows of a loose column from `at` on."""
+        self.arena.count(buffer for buffer in array.buffers() if buffer is not None)
+        self._chunks[name][at] = array
+
+    def table(self) -> Any:
+        pairs = zip(self.layout.sizes.tolist(), self._stores, strict=True)
+        columns = [
+            pa.Array.from_buffers(pa.binary(size), self._length, [None, pa.py_buffer(own)]) for size, own in pairs
+        ]
+        columns += [pa.chunked_array([chunks[at] for at in sorted(chunks)]) for chunks in self._chunks.values()]
+        return pa.Table.from_arrays(columns, list(map(str, range(len(columns)))))
 
 
-def bundled(fields: Mapping[str, Field]) -> list[Record]:
-    """The records that hold some columns."""
-    apart: list[dict[str, Field]] = []
-    narrow: list[dict[str, Field]] = []
-    used, rest = _MOST_BYTES + 1, dict(fields)
-    for width in (4, 8):  # A record of just one cache line is written whole, and read with one miss.
-        alike, count = [name for name, field in fields.items() if field_bytes(field) == width], LINE // width
-        for start in range(0, len(alike) - count + 1, count):
-            apart.append({name: rest.pop(name) for name in alike[start : start + count]})
-    for name, field in rest.items():
-        width = field_bytes(field)
-        if width >= _WIDE_BYTES:
-            apart.append({name: field})
-            continue
-        if (used := used + width) > _MOST_BYTES:
-            narrow.append({})
-            used = width
-        narrow[-1][name] = field
-    return [Record(some) for some in apart + narrow]
+class PackedRows(Rows):
+    """These rows are those of a packed table. `take` gives a dict of the fields and the loose columns, in any order."""
+
+    pure = True
+
+    def __init__(self, layout: RecordLayout, data: Any, arena: Arena | None = None) -> None:
+        """`arena` has the memory that the table's references point to."""
+        self._layout, self.data, self.length, self._arena = layout, data, len(data), arena
+        self.leaves, count = len(layout.fields) + len(layout.loose), len(layout.sizes)
+        batches = [batch for batch in data.select(range(count)).to_batches() if len(batch)] if count else []
+        self._index = ChunkIndex(list(map(len, batches)) or [0])
+        firsts = [[own.buffers()[1].address + own.offset * own.type.byte_width for own in b.columns] for b in batches]
+        self._bases = np.array(firsts or [[0] * count], np.int64).T.copy() - np.outer(layout.sizes, self._index.starts)
+        self._loose = {
+            name: ArrowRows(own, unchunk=True) for name, own in zip(layout.loose, data.columns[count:], strict=True)
+        }
+
+    def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
+        indices = index_array(indices)
+        try:
+            return self._take(indices, allocator)
+        except Overflow:  # There is too much text for one array, so it comes in chunks.
+            if len(indices) < 2:
+                raise
+            return join([self.take(half, allocator) for half in np.array_split(indices, 2)])
+
+    def _take(self, indices: Array, allocator: Allocator) -> dict[Any, Any]:
+        layout = self._layout
+        columns = self._gather(indices, allocator) if layout.fields else {}
+        if layout.texts:
+            kinds = [layout.fields[name].kind for name in layout.texts]
+            columns.update(zip(layout.texts, texts([columns[n] for n in layout.texts], kinds, allocator), strict=True))
+        valid = self._validity(columns, len(indices)) if layout.bits else {}
+        for name in layout.in_arrow:
+            kind, values = layout.fields[name].kind, columns[name].view(_BYTE)
+            values = np.packbits(values, bitorder="little") if pa.types.is_boolean(kind) else values
+            columns[name] = pa.Array.from_buffers(kind, len(indices), [valid.get(name), pa.py_buffer(values)])
+        for name, rows in self._loose.items():
+            taken = rows.take(indices, allocator)
+            if layout.by_reference and isinstance(taken, pa.ChunkedArray):
+                raise Overflow
+            columns[name] = resolved(taken, layout.loose[name], allocator) if layout.by_reference else taken
+        return columns
+
+    def _gather(self, indices: Array, allocator: Allocator) -> dict[Any, Any]:
+        layout, count, table, columns = self._layout, len(indices), self._layout.gathered.copy(), dict[Any, Any]()
+        apart = allocator.is_overdrawn()  # The consumer keeps some columns, which must not keep the others alive.
+        for (dtype, shape), (keys, places) in layout.matrices.items():
+            size = count * math.prod(shape) * dtype.itemsize
+            if apart and dtype != _FLAGS:
+                own = [np.empty((count, *shape), dtype) for _ in keys]
+                table[kernels.ADDRESS, places] = list(map(address, own))
+            else:
+                pitch = -(-size // LINE) * LINE | LINE  # An odd number of lines keeps columns in different cache sets.
+                room = allocator.empty((len(keys) * pitch + 2 * LINE,), _BYTE)
+                matrix = room[: len(keys) * pitch].reshape(len(keys), pitch)[:, :size]
+                own = matrix.view(dtype).reshape(len(keys), count, *shape)  # type: ignore[assignment]
+                table[kernels.ADDRESS, places] = range(address(room), address(room) + len(keys) * pitch, pitch)
+            columns.update(zip(keys, own, strict=True))
+
+        def gather(a: int, b: int) -> None:
+            kernels.gather_records(*self._index.search, self._bases, layout.sizes, indices[a:b], table, a)
+
+        if count:
+            parallel_ranges(gather, count, row_cost(int(layout.sizes.sum())) + table.shape[1] / 4)
+        return columns
+
+    def _validity(self, columns: dict[Any, Any], count: int) -> dict[str, Any]:
+        """Return the validity buffer of each flagged field that has a null among some rows."""
+        layout = self._layout
+        flags = np.array([address(columns[layout.places[name][0]]) for name in layout.bits])
+        bitmaps, nulls = np.empty((len(flags), -(-count // 64)), np.uint64), np.empty(len(flags), bool)
+        kernels.validity_bitmaps(flags, np.array(list(layout.bits.values())), count, bitmaps, nulls)
+        for record in range(len(layout.sizes)):
+            columns.pop(record, None)
+        pairs = itertools.compress(zip(layout.bits, bitmaps, strict=True), nulls.tolist())
+        return {name: pa.py_buffer(bitmap) for name, bitmap in pairs}

@@ -4,7 +4,10 @@ import contextlib
 import ctypes
 import math
 import mmap
+import threading
 import weakref
+from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -44,20 +47,26 @@ def owner_of(array: Array) -> Array:
     return array
 
 
+def bytes_at(start: int, size: int) -> Array:
+    """Return a view of the memory at an address, which the caller must keep alive."""
+    interface = {"data": (int(start), False), "shape": (int(size),), "typestr": "|u1", "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
 def aligned(size: int) -> Array:
-    """Bytes that start on a cache line, so that rows straddle as few lines as they can."""
+    """Return bytes that start on a cache line, so that rows straddle as few lines as they can."""
     block = np.empty(size + _LINE, np.uint8)
     skip = -address(block) % _LINE
     return block[skip : skip + size]
 
 
 def thread_rows(threads: int, length: int, dtype: Any = np.int64) -> Array:
-    """A row of zeros for each thread to write. No two share a cache line, which their cores would pass to and fro."""
+    """Return a row of zeros for each thread. No two share a cache line, which their cores would pass to and fro."""
     return np.zeros((threads, length + 2 * _LINE // np.dtype(dtype).itemsize), dtype)[:, :length]
 
 
 class Allocator:
-    """Allocates arrays in fresh memory."""
+    """An allocator gives out arrays. This one takes fresh memory for each."""
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
@@ -71,14 +80,15 @@ FRESH = Allocator()
 
 
 class BufferPool(Allocator):
-    """Allocates arrays in reused buffers, which spares their page faults. It keeps at most `spare` idle bytes.
+    """A pool allocates arrays in reused buffers, which spares their page faults. It keeps at most `spare` idle bytes.
 
     Every view of a lent array, and every tensor on its memory, keeps that array alive. Only its death returns the
     buffer, so nothing that anyone can still reach is overwritten.
     """
 
-    def __init__(self, spare: int = 0) -> None:
-        self.spare = spare
+    def __init__(self, spare: int = 0, sizes_per_doubling: int = 8) -> None:
+        """Sizes are rounded up, so that similar ones share buffers."""
+        self.spare, self._size_bits = spare, sizes_per_doubling.bit_length()
         self._lent = 0
         self._idle: dict[int, list[Any]] = {}
         self._idle_bytes = 0
@@ -95,8 +105,7 @@ class BufferPool(Allocator):
         size = math.prod(shape) * dtype.itemsize
         if size < _LEAST_POOLED or dtype.hasobject:
             return np.empty(shape, dtype)
-        step = 1 << (size.bit_length() - 4)  # Sizes that are within an eighth of each other share buffers.
-        size += -size % step
+        size += -size % (1 << size.bit_length() - self._size_bits)
         try:
             buffer = self._idle[size].pop()
             self._idle_bytes -= size
@@ -132,7 +141,7 @@ class BufferPool(Allocator):
 
 
 class MappedPool(BufferPool):
-    """For work within a budget: what it lets go returns to the system, where malloc would keep it for each thread."""
+    """A mapped pool returns what it lets go to the system, where malloc would keep it for each thread."""
 
     def _allocate(self, size: int) -> Array:
         if size < _LEAST_MAPPED:
@@ -142,3 +151,60 @@ class MappedPool(BufferPool):
             with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
                 pages.madvise(mmap.MADV_HUGEPAGE)
         return np.frombuffer(pages, np.uint8)
+
+
+class Holder(Allocator):
+    """A holder keeps all its arrays alive, for the sake of those who have only their addresses."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        self.arrays.append(np.empty(shape, dtype))
+        return self.arrays[-1]
+
+
+class OutOfRoom(Exception):
+    """An arena was asked for more than its limit."""
+
+
+class Arena(Allocator):
+    """An arena cuts arrays from a few large blocks, for any thread, and keeps them all alive."""
+
+    def __init__(self, pool: Allocator, expected: int, limit: int | None) -> None:
+        """The first block has the `expected` bytes. Going beyond `limit` raises `OutOfRoom`."""
+        self._pool, self._expected, self._limit = pool, max(expected, _LEAST_POOLED), limit
+        self._blocks: list[Array] = []
+        self._free, self._lock = np.empty(0, np.uint8), threading.Lock()
+        self.ranges = np.empty((0, 2), np.int64)
+        """Each block has a row here, with the addresses at which it starts and stops."""
+        self.used = 0
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        padded = size + -size % _LINE
+        with self._lock:
+            self._use(padded)
+            free = self._free
+            if padded > len(free):
+                usual = max(self._expected, self.used) // 8 if self._blocks else self._expected
+                self._blocks.append(free := self._pool.empty((max(padded, usual),), free.dtype))
+                self.ranges = np.vstack([self.ranges, (address(free), address(free) + len(free))])
+            if free is self._free or len(free) - padded > len(self._free):
+                self._free = free[padded:]
+        return free[:size].view(dtype).reshape(shape)
+
+    def has(self, place: int) -> bool:
+        """Return whether an address lies in the arena."""
+        return any(start <= place < stop for start, stop in self.ranges.tolist())
+
+    def count(self, buffers: Iterable[Any]) -> None:
+        """Count those of some Arrow buffers that lie elsewhere as used, since they are kept as long as the arena."""
+        size = sum(buffer.size for buffer in buffers if not self.has(buffer.address))
+        with self._lock:
+            self._use(size)
+
+    def _use(self, size: int) -> None:
+        self.used += size
+        if self._limit is not None and self.used > self._limit:
+            raise OutOfRoom

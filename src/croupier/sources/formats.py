@@ -52,7 +52,7 @@ def kind_of(path: str) -> Kind:
     return Kind(_BY_EXTENSION.get(inner), _COMPRESSIONS[last], inner + last)
 
 
-def signature_of(start: bytes) -> str | None:
+def kind_by_magic(start: bytes) -> str | None:
     """Say what a file is, if its first bytes are those of a well-known kind."""
     return next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), None)
 

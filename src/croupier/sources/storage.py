@@ -1,14 +1,22 @@
 """The file systems that data is read from, and how paths and URIs lead to them."""
 
+import itertools
 import os
 import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
+import numpy as np
 from pyarrow import fs
 
+from croupier.runtime.memory import Array
 from croupier.runtime.optional import is_instance
+from croupier.runtime.pool import TaskQueue
+
+T = TypeVar("T")
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -17,6 +25,15 @@ _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.:-]+)://(?P<host>[^/?]*)(?P<path>.*?
 _SECRETS = re.compile(r"(?<=://)[^\s'\"/:@]*(?::[^\s'\"]*)?(?=@)|(?<=\?)[\w.-]+=[^\s'\"]*")
 _FSSPEC_VERSION_KEYS = ("mtime", "ETag", "etag", "generation", "blob_id", "LastModified", "created")
 
+REQUESTS = 16
+"""This many requests to a store are made side by side."""
+_RETRY_PAUSES = (0.0, 0.2, 1.0)
+_MOST_REQUEST_BYTES, _MOST_GAP_BYTES = 8 << 20, 1 << 20
+
+
+class StorageError(OSError):
+    """A file system has failed, even when it was asked again."""
+
 
 def redacted(text: str) -> str:
     """Return the text without the credentials and options of any URI in it."""
@@ -24,7 +41,7 @@ def redacted(text: str) -> str:
 
 
 class Version(NamedTuple):
-    """What tells a file from another that later takes its place."""
+    """A version tells a file from another that later takes its place."""
 
     size: int
     stamp: Any
@@ -37,7 +54,7 @@ class Version(NamedTuple):
 
 
 class Storage:
-    """A PyArrow or fsspec file system. Paths on it have forward slashes."""
+    """A storage wraps a PyArrow or fsspec file system. Paths on it have forward slashes."""
 
     def __init__(self, filesystem: Any) -> None:
         self.local = isinstance(filesystem, fs.LocalFileSystem) or is_instance(
@@ -48,6 +65,11 @@ class Storage:
             raise TypeError(f"filesystem must be a PyArrow or fsspec file system, but got {type(filesystem).__name__}.")
         wrapped = filesystem if self._fsspec is None else fs.PyFileSystem(fs.FSSpecHandler(filesystem))
         self.system = fs.LocalFileSystem() if self.local else wrapped
+        self._given, self._queue = filesystem, TaskQueue(REQUESTS)
+        self._shared_stream = lru_cache(4 * REQUESTS)(self.system.open_input_file)  # Opening one takes a request.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self._given,)
 
     def path_of(self, name: str) -> str:
         """Return the path that a path or a URI has on this file system."""
@@ -71,11 +93,95 @@ class Storage:
             return Version(stream.size(), tags or self.system.get_file_info(path).mtime_ns)
 
     def check_unchanged(self, path: str, version: Version) -> None:
-        if not self.version(path).matches(version):
+        if not with_retries(path, partial(self.version, path)).matches(version):
             raise ValueError(
                 f"{redacted(path)!r} has changed since it was first read, so rows would be lost or repeated. Start "
                 "again when nothing writes to it."
             )
+
+    def read(self, path: str, start: int, stop: int) -> Array:
+        """Return a range of a file's bytes, which takes one request. It raises `EOFError` if the file is too short."""
+        if self.local:
+            self.read_into(path, [(start, data := np.empty(stop - start, np.uint8))])
+            return data
+        data = np.frombuffer(
+            with_retries(path, partial(self._request, path, start, stop)) if start < stop else b"", np.uint8
+        )
+        if len(data) < stop - start:
+            raise EOFError("it ends too soon")
+        if len(data) > stop - start:
+            raise StorageError(f"The server of {redacted(path)!r} does not give ranges of a file. Download it first.")
+        return data
+
+    def _request(self, path: str, start: int, stop: int) -> Any:
+        handler = getattr(self.system, "handler", None)
+        if handler is None:
+            return self._shared_stream(path).read_at(stop - start, start)
+        if type(handler) is not fs.FSSpecHandler:  # A Python file serves one thread at a time.
+            with self.system.open_input_file(path) as stream:
+                return stream.read_at(stop - start, start)
+        if getattr(handler.fs.cat_file, "__qualname__", "") == "AbstractFileSystem.cat_file":
+            return handler.fs.cat_file(path, start, stop, cache_type="none")  # It opens a file, which would read ahead.
+        return handler.fs.cat_file(path, start=start, end=stop)
+
+    def read_into(self, path: str, ranges: list[tuple[int, Array]]) -> None:
+        """Fill each array from its offset in a file. A store gets merged requests, side by side."""
+        if self.local:
+            if not with_retries(path, partial(_read_file, path, ranges)):
+                raise EOFError("it ends too soon")
+            return
+
+        def fill(start: int, stop: int) -> None:
+            data = self.read(path, start, stop)
+            for offset, out in ranges:
+                if (first := max(start, offset)) < (last := min(stop, offset + len(out))):
+                    out[first - offset : last - offset] = data[first - start : last - start]
+
+        spans = merged([(offset, offset + len(out)) for offset, out in ranges])
+        tasks = [self._queue.submit(partial(fill, *span)) for span in spans]
+        for task in reversed(tasks):  # The caller makes a request too, so that callers never wait for each other's.
+            task.run()
+        for task in tasks:
+            task.result()
+
+
+def _read_file(path: str, ranges: list[tuple[int, Array]]) -> bool:
+    """Return whether the file was long enough."""
+    with open(path, "rb", buffering=0) as file:
+        for offset, out in ranges:
+            file.seek(offset)
+            while len(out):
+                if not (got := file.readinto(out.data)):
+                    return False
+                out = out[got:]
+    return True
+
+
+def merged(ranges: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Yield the requests for some (start, stop) ranges. The smallest gaps are read too, up to a third more bytes."""
+    ranges = sorted(span for span in ranges if span[0] < span[1])
+    starts, stops = np.array(ranges, np.int64).reshape(-1, 2).T
+    gaps = (starts[1:] - (stops := np.maximum.accumulate(stops))[:-1]).clip(0)
+    order, is_cut = gaps.argsort(), np.ones(len(ranges) + 1, bool)
+    is_cut[1:-1][order] = (gaps[order] > _MOST_GAP_BYTES) | (3 * gaps[order].cumsum() > (stops - starts).sum())
+    for start, stop in zip(starts[is_cut[:-1]].tolist(), stops[is_cut[1:]].tolist(), strict=True):
+        count = -(-(stop - start) // _MOST_REQUEST_BYTES)
+        yield from itertools.pairwise(start + (stop - start) * part // count for part in range(count + 1))
+
+
+def with_retries(path: str, call: Callable[[], T]) -> T:
+    """Make a call to a file system, and again if it fails. The errors of fsspec's back ends have no common base."""
+    for pause in (*_RETRY_PAUSES, None):
+        try:
+            return call()
+        except MemoryError:
+            raise
+        except Exception as error:
+            if pause is None or isinstance(error, FileNotFoundError | PermissionError | TypeError):
+                message = f"Cannot read {path!r}: {str(error) or type(error).__name__}"
+                raise StorageError(redacted(message)) from (error if redacted(message) == message else None)
+            time.sleep(pause)
+    raise AssertionError
 
 
 def as_list(paths: Paths) -> list[str]:

@@ -1,12 +1,14 @@
 """Object storage, and storage that fails."""
 
-import io
+import threading
 
+import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from moto.server import ThreadedMotoServer
-from parquet_helpers import as_lists, numbered, shuffled_table
+from parquet_helpers import as_lists, numbered, shuffled_table, write
 from pyarrow import fs
 
 from croupier import Loader, scan_parquet
@@ -47,37 +49,80 @@ def test_s3(tmp_path, monkeypatch):
         server.stop()
 
 
-class Flaky(fs.FSSpecHandler):
-    """Local files, of which the reads whose numbers are in `failing` fail."""
+class Store(fsspec.AbstractFileSystem):
+    """A store of local files, which reads ahead as fsspec's do. The requests whose numbers are in `failing` fail."""
 
-    def __init__(self, failing):
-        import fsspec
+    cachable = False
 
-        super().__init__(fsspec.filesystem("file"))
-        self.failing, self.reads = failing, 0
+    def __init__(self, failing=(), error=None, together=1):
+        super().__init__()
+        self.failing, self.error, self.requests = failing, error, []
+        self.meeting = threading.Barrier(together)
 
-    def open_input_file(self, path):
-        handler = self
+    def ls(self, path, detail=True, **options):
+        return fsspec.filesystem("file").ls(path, detail)
 
-        class File(io.FileIO):
-            def read(self, size=-1):
-                handler.reads += 1
-                if handler.reads in handler.failing:
-                    raise ConnectionResetError("the line dropped")
-                return super().read(size)
+    def info(self, path, **options):
+        return fsspec.filesystem("file").info(path)
 
-        return pa.PythonFile(File(path), "r")
+    def _open(self, path, mode="rb", **options):
+        return StoreFile(self, path, **options)
 
 
-def test_a_read_that_fails_once_loses_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("croupier.sources.parquet.blocks._BATCH_BYTES", 200)
-    monkeypatch.setattr("croupier.sources.parquet.blocks._LEAST_COLUMN_BYTES", 1)
-    monkeypatch.setattr("croupier.sources.parquet.reader._REMOTE_READ_BYTES", 64)
-    monkeypatch.setattr("croupier.sources.parquet.errors._RETRY_PAUSES", (0, 0))
-    numbered(tmp_path, files=2, group=400, data_page_size=1, write_batch_size=100)
-    counting = Flaky(())
-    wanted = epoch(tmp_path, filesystem=fs.PyFileSystem(counting))
-    for failing in range(1, counting.reads + 1, 2):
-        assert epoch(tmp_path, filesystem=fs.PyFileSystem(Flaky({failing}))) == wanted
+class StoreFile(fsspec.spec.AbstractBufferedFile):
+    def _fetch_range(self, start, end):
+        self.fs.requests.append(end - start)
+        if len(self.fs.requests) in self.fs.failing:
+            raise self.fs.error
+        if end - start > 50_000 and self.fs.meeting.parties > 1:
+            self.fs.meeting.wait(60)
+        with open(self.path, "rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
+
+class PayloadError(Exception):
+    """Like aiohttp's and httpx's errors, this is no OSError."""
+
+
+@pytest.mark.parametrize("error", [PayloadError("the line dropped"), ConnectionResetError("the line dropped")])
+@pytest.mark.parametrize("group", [20, 400])
+def test_a_read_that_fails_once_loses_nothing(tmp_path, monkeypatch, group, error):
+    monkeypatch.setattr("croupier.sources.storage._RETRY_PAUSES", (0, 0))
+    numbered(tmp_path, files=2, group=group, data_page_size=1, write_batch_size=100)
+    wanted = epoch(tmp_path, filesystem=(counting := Store()))
+    assert wanted == epoch(tmp_path) == epoch(tmp_path, filesystem=fs.PyFileSystem(fs.FSSpecHandler(Store())))
+    for failing in range(1, len(counting.requests), 1 + len(counting.requests) // 12):
+        assert epoch(tmp_path, filesystem=Store({failing}, error)) == wanted
     with pytest.raises(OSError, match=r"part-\d\.parquet.*the line dropped"):
-        epoch(tmp_path, filesystem=fs.PyFileSystem(Flaky(range(counting.reads - 5, 10**9))))
+        epoch(tmp_path, filesystem=Store(range(len(counting.requests) // 2, 10**9), error))
+
+
+def wide(path, **options):
+    rng = np.random.default_rng(0)
+    return write(path, {f"c{i}": rng.random(64_000) for i in range(12)}, use_dictionary=False, **options)
+
+
+@pytest.mark.parametrize("names", [range(12), range(0, 12, 2), [0, 1, 2, 3, 5, 6, 7]])
+def test_requests_are_merged_and_fetch_little_that_is_not_needed(tmp_path, names):
+    size, store = wide(tmp_path / "a.parquet", row_group_size=2000).stat().st_size, Store()
+    scan = scan_parquet(tmp_path, columns=[f"c{i}" for i in names], filesystem=store)
+    assert len(as_lists(Loader(scan, 500, shuffle=True, seed=0, memory="2MB", interleave=4))["c0"]) == 64_000
+    assert sum(store.requests) < 1.5 * size * len(names) / 12
+    assert len(store.requests) <= 2 + 32 * (5 if names[1] == 2 else 1)
+
+
+def test_requests_run_side_by_side(tmp_path):
+    wide(tmp_path / "a.parquet", row_group_size=4000)
+    scan = scan_parquet(tmp_path, filesystem=(store := Store()))
+    store.meeting = threading.Barrier(8)
+    assert len(as_lists(Loader(scan, 500))["c0"]) == 64_000
+
+
+def test_damage_is_reported_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.sleep", None)
+    data = bytearray((path := wide(tmp_path / "a.parquet", write_page_checksum=True)).read_bytes())
+    data[5000] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match=r"a\.parquet' is damaged: a page does not match its checksum"):
+        list(Loader(scan_parquet(path, filesystem=Store()), 500))

@@ -14,10 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import torch
-from parquet_helpers import SAMPLES, as_lists, numbered, read, write
+from parquet_helpers import SAMPLES, as_lists, numbered, read, watch_reads, write
 
 from croupier import Loader, Ragged, permutation, scan_parquet
-from croupier.sources.parquet import reader
 
 
 def test_files_folders_globs_and_lists(tmp_path):
@@ -85,8 +84,7 @@ def test_a_file_that_does_not_match_is_named(tmp_path, other):
     assert read(tmp_path, columns=["k"]) == {"k": [0, 1]}
 
 
-def test_damaged_files_are_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("croupier.sources.parquet.errors._RETRY_PAUSES", (0,))
+def test_damaged_files_are_named(tmp_path):
     path = write(
         tmp_path / "bad.parquet",
         {"a": np.arange(5000)},
@@ -214,12 +212,11 @@ def test_bad_arguments(tmp_path, options, message):
 
 
 def test_a_filter_skips_row_groups_by_their_statistics(tmp_path, monkeypatch):
-    opened, batches = set(), reader.OpenFile.batches
-    monkeypatch.setattr(reader.OpenFile, "batches", lambda f, g, *a: opened.add((f.index, g)) or batches(f, g, *a))
+    opened = watch_reads(monkeypatch)
     scan = scan_parquet(numbered(tmp_path), columns=["text"], filter=(pc.field("id") >= 490) & (pc.field("x") < 255))
     assert len(scan) == 20
     assert as_lists(Loader(scan, 7)) == {"text": [f"row {i}" for i in range(490, 510)]}
-    assert opened == {(1, 1), (1, 2)}
+    assert set(opened) == {(1, 1), (1, 2)}
     assert read(tmp_path, filter=pc.field("id") < 0) == {}
 
 

@@ -48,9 +48,7 @@ def set_aside(strip: Strip, first: int, count: int, spare: int) -> None:
 
 
 @kernel
-def walk_stretches(
-    n: int, spec: Array, strip: Strip, cuts: int, spare: int, seen: Array, start: int, stop: int
-) -> None:
+def walk_segments(n: int, spec: Array, strip: Strip, cuts: int, spare: int, seen: Array, start: int, stop: int) -> None:
     """Walk the segments that begin at rows `start` to `stop`. The first `cuts` rows are set aside at `spare`."""
     base, stride, pieces, gap, width = strip
     marks = address_of(seen)

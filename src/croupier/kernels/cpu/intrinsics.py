@@ -45,7 +45,13 @@ def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], A
     return declare
 
 
-def _pointer(builder: Any, address: Any, to: Any = _I8) -> Any:
+def pointer_to(builder: Any, address: Any, to: Any = _I8) -> Any:
+    """Turn an address into a pointer. No kernel may do that in another way.
+
+    Numba optimises a callee's code again after LLVM's back end has rewritten it, which can have turned such a pointer
+    into an offset from null. Unless null is declared valid, code that uses it is then deleted as undefined.
+    """
+    set.add(builder.function.attributes, "null_pointer_is_valid")  # llvmlite's own `add` does not know this one.
     return builder.inttoptr(address, to.as_pointer())
 
 
@@ -62,28 +68,28 @@ def prefetch(builder: Any, address: Any) -> None:
     """Start to load the cache line at `address`, which need not be valid."""
     kind = ir.FunctionType(ir.VoidType(), [_I8.as_pointer(), _I32, _I32, _I32])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [_pointer(builder, address), _I32(0), _I32(3), _I32(1)])
+    builder.call(function, [pointer_to(builder, address), _I32(0), _I32(3), _I32(1)])
 
 
 @operation(types.void, types.int64, types.int64, types.int64)
 def move(builder: Any, target: Any, source: Any, size: Any) -> None:
     """memcpy. A constant size becomes a few loads and stores."""
-    cgutils.raw_memcpy(builder, _pointer(builder, target), _pointer(builder, source), size, 1)
+    cgutils.raw_memcpy(builder, pointer_to(builder, target), pointer_to(builder, source), size, 1)
 
 
 @operation(types.void, types.int64, types.int64, types.int64, types.int64)
 def move_ends(builder: Any, target: Any, source: Any, width: Any, size: Any) -> None:
     """Copy the first and the last `size` of `width` bytes."""
     for at in (_I64(0), builder.sub(width, size)):
-        cgutils.raw_memcpy(builder, *(_pointer(builder, builder.add(side, at)) for side in (target, source)), size, 1)
+        cgutils.raw_memcpy(builder, *(pointer_to(builder, builder.add(side, at)) for side in (target, source)), size, 1)
 
 
 @operation(types.void, types.int64, types.int64)
 def stream_line(builder: Any, target: Any, source: Any) -> None:
     """Copy a cache line to an aligned `target`, past the cache and without reading the target first."""
     line = ir.VectorType(_I64, LINE // 8)
-    value = builder.load(_pointer(builder, source, line), align=1)
-    store = builder.store(value, _pointer(builder, target, line), align=LINE)
+    value = builder.load(pointer_to(builder, source, line), align=1)
+    store = builder.store(value, pointer_to(builder, target, line), align=LINE)
     store.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
 
@@ -117,17 +123,17 @@ def popcount(builder: Any, bits: Any) -> Any:
 
 @operation(types.uint8, types.int64)
 def byte_at(builder: Any, address: Any) -> Any:
-    return builder.load(_pointer(builder, address))
+    return builder.load(pointer_to(builder, address))
 
 
 @operation(types.int32, types.int64)
 def half_word_at(builder: Any, address: Any) -> Any:
-    return builder.load(_pointer(builder, address, _I32))
+    return builder.load(pointer_to(builder, address, _I32))
 
 
 @operation(types.int64, types.int64)
 def word_at(builder: Any, address: Any) -> Any:
-    return builder.load(_pointer(builder, address, _I64))
+    return builder.load(pointer_to(builder, address, _I64))
 
 
 @operation(types.int64, types.int64, types.int64)

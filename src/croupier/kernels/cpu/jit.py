@@ -20,7 +20,7 @@ def kernel(function: F) -> F:
     A kernel made by a factory may close over ints, floats, strings and tuples of them, which become constants.
     """
     _name_after_constants(function)
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = _without_literals(numba.njit(**_OPTIONS)(function))
     try:
         from croupier.kernels.cpu.cache import attach
     except (ImportError, AttributeError):  # Numba's internals have changed, so its own cache must do.
@@ -34,7 +34,7 @@ def kernel(function: F) -> F:
 def inline(function: F) -> F:
     """Make `function` a part of each kernel that calls it. Constant arguments then specialise its code."""
     _name_after_constants(function)
-    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(F, _without_literals(numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)))
 
 
 def factory(make: F) -> F:
@@ -44,6 +44,13 @@ def factory(make: F) -> F:
     """
     made: dict[tuple[Any, ...], Any] = {}
     return cast(F, functools.cache(lambda *constants: made.setdefault(constants, make(*constants))))
+
+
+def _without_literals(dispatcher: Any) -> Any:
+    """Numba would compile a function again for each constant that a kernel passes it, which LLVM propagates anyway."""
+    if typed := getattr(dispatcher, "get_call_template", None):
+        dispatcher.get_call_template = lambda args, kws: typed(tuple(map(numba.types.unliteral, args)), kws)
+    return dispatcher
 
 
 def _name_after_constants(function: Any) -> None:

@@ -1,25 +1,21 @@
 """Moving columns into records and out again. Neighbouring columns of 4 or 8 bytes are transposed with SIMD.
 
-`columns` has four rows: each column's address, its offset in the record, its width, and room for the kernels' use.
-The columns are sorted by offset.
+A table of columns has the rows that are named below, and is sorted by record and then by offset.
 """
 
+from croupier.kernels.cpu.addresses import chunk_of
 from croupier.kernels.cpu.gather import copy_row
-from croupier.kernels.cpu.intrinsics import LINE, i64, prefetch, u32, u64, word_at
+from croupier.kernels.cpu.intrinsics import LINE, i64, prefetch, u8, u16, u32, u64
 from croupier.kernels.cpu.jit import inline, kernel
-from croupier.kernels.cpu.simd import load, scratch, transpose
+from croupier.kernels.cpu.simd import array_at, lane_bits, load, load_at, scratch, splat, store_at, transpose
 from croupier.runtime.memory import Array
 
-_ROWS = 16  # A tile's rows fill a cache line of a 4-byte column.
+# A column's address, its offset in its record, its width, and the number of that record. RUN is how many columns from
+# this one on lie side by side with its width.
+ADDRESS, OFFSET, WIDTH, RECORD, RUN, ROWS = range(6)
 
-
-@inline
-def _count_neighbours(columns: Array) -> None:
-    """For each column, how many from it on lie side by side with its width."""
-    count = columns.shape[1]
-    for c in range(count - 1, -1, -1):
-        joined = c + 1 < count and columns[2, c] == columns[2, c + 1] == columns[1, c + 1] - columns[1, c]
-        columns[3, c] = columns[3, c + 1] + 1 if joined else 1
+_TILE = 16  # A tile's rows fill a cache line of a 4-byte column.
+_RING, _FLAG_TILE = 4 * _TILE, 256
 
 
 @inline
@@ -30,27 +26,28 @@ def _move_column(records: Array, count: int, offset: int, cells: int, width: int
 
 
 @inline
-def _move_tile(records: Array, count: int, columns: Array, row: int, packing: bool) -> None:
-    """Move `count` records, at the given addresses, from or to the columns' rows from `row` on."""
-    c = 0
-    while c < columns.shape[1]:
-        width, run = columns[2, u64(c)], columns[3, u64(c)] if count == _ROWS else 1
+def _move_tile(records: Array, count: int, columns: Array, c: int, stop: int, row: int, packing: bool) -> None:
+    """Move `count` records, at the given addresses, from or to the rows from `row` on of the columns from `c` on."""
+    while c < stop:
+        width, run = columns[WIDTH, u64(c)], columns[RUN, u64(c)] if count == _TILE else 1
         if width == 4 and run >= 8:
             for step in range(0, run, 8):
                 at = c + min(step, run - 8)  # The last square may overlap the one before.
-                for r in range(0, _ROWS, 8):
-                    fields, cells = load(records, r, 8) + columns[1, u64(at)], load(columns, at, 8) + 4 * (row + r)
+                for r in range(0, _TILE, 8):
+                    fields, cells = load(records, r, 8) + columns[OFFSET, u64(at)], load(columns, at, 8) + 4 * (row + r)
                     transpose(fields if packing else cells, cells if packing else fields, u32)
         elif width == 8 and run >= 4:
             for step in range(0, run, 4):
                 at = c + min(step, run - 4)
-                for r in range(0, _ROWS, 4):
-                    wide, tall = load(records, r, 4) + columns[1, u64(at)], load(columns, at, 4) + 8 * (row + r)
+                for r in range(0, _TILE, 4):
+                    wide, tall = load(records, r, 4) + columns[OFFSET, u64(at)], load(columns, at, 4) + 8 * (row + r)
                     transpose(wide if packing else tall, tall if packing else wide, u64)
         else:
-            run, offset, first = 1, columns[1, u64(c)], columns[0, u64(c)] + row * width
+            run, offset, first = 1, columns[OFFSET, u64(c)], columns[ADDRESS, u64(c)] + row * width
             if width == 4:
                 _move_column(records, count, offset, first, 4, packing)
+            elif width == 8:
+                _move_column(records, count, offset, first, 8, packing)
             else:
                 _move_column(records, count, offset, first, width, packing)
         c += run
@@ -58,49 +55,91 @@ def _move_tile(records: Array, count: int, columns: Array, row: int, packing: bo
 
 @inline
 def _prefetch_bytes(start: int, size: int) -> None:
-    for byte in range(0, size - 1, LINE):
+    for byte in range(0, min(size, 8 * LINE) - 1, LINE):
         prefetch(start + byte)
     prefetch(start + size - 1)
 
 
-@kernel
-def pack_records(columns: Array, count: int, target: int, size: int) -> None:
-    """Write `count` rows of packed columns into consecutive records of `size` bytes."""
-    _count_neighbours(columns)
-    records, first = scratch(_ROWS, i64), columns[1, 0]
-    span = columns[1, -1] + columns[2, -1] - first
-    for row in range(0, count, _ROWS):
-        for r in range(_ROWS):
-            records[r] = target + (row + r) * size
-            _prefetch_bytes(records[r] + 2 * _ROWS * size + first, span)
-        _move_tile(records, min(_ROWS, count - row), columns, row, True)
+@inline
+def _end_of_record(columns: Array, first: int) -> int:
+    stop = first + 1
+    while stop < columns.shape[1] and columns[RECORD, stop] == columns[RECORD, first]:
+        stop += 1
+    return stop
 
 
 @kernel
-def pack_batch(batch: int, chosen: Array, columns: Array, target: int, size: int) -> int:
-    """`pack_records` for the `chosen` children of an ArrowArray, as Arrow's C data interface lays it out.
+def pack_records(columns: Array, count: int, bases: Array, sizes: Array, at: int) -> None:
+    """Write `count` rows of some columns into their records, from row `at` on. Record `r` starts at `bases[r]`."""
+    records, first = scratch(_TILE, i64), 0
+    while first < columns.shape[1]:
+        stop, size = _end_of_record(columns, first), sizes[columns[RECORD, first]]
+        target, start = bases[columns[RECORD, first]] + at * size, columns[OFFSET, first]
+        span = columns[OFFSET, stop - 1] + columns[WIDTH, stop - 1] - start
+        for row in range(0, count, _TILE):
+            for r in range(_TILE):
+                records[r] = target + (row + r) * size
+                _prefetch_bytes(records[r] + 2 * _TILE * size + start, span)
+            _move_tile(records, min(_TILE, count - row), columns, first, stop, row, True)
+        first = stop
 
-    Those that may have nulls move to the front of `chosen`. Return their number.
+
+@kernel
+def gather_records(
+    ends: Array, guide: Array, shift: int, bases: Array, sizes: Array, indices: Array, columns: Array, at: int
+) -> None:
+    """Gather the records at `indices`, and write their fields to the columns from row `at` on.
+
+    The records come in chunks. Where record `r` of row `i` is in chunk `k`, it is at `bases[r, k] + i * sizes[r]`.
     """
-    count = 0
-    for c in range(len(chosen)):
-        child = word_at(word_at(batch + 48) + 8 * chosen[c])
-        columns[0, c] = word_at(word_at(child + 40) + 8) + (word_at(child + 16) + word_at(batch + 16)) * columns[2, c]
-        if word_at(child + 8):
-            chosen[count] = chosen[c]
-            count += 1
-    pack_records(columns, word_at(batch), target, size)
-    return count
+    ring, first = scratch(_RING, i64), 0  # The addresses of records that have been prefetched.
+    while first < columns.shape[1]:
+        stop, size, starts = (
+            _end_of_record(columns, first),
+            sizes[columns[RECORD, first]],
+            bases[columns[RECORD, first]],
+        )
+        for row in range(-2 * _TILE, len(indices), _TILE):
+            for i in range(row + 2 * _TILE, min(row + 3 * _TILE, len(indices))):
+                chunk = chunk_of(indices[u64(i)], ends, guide, shift) if len(starts) > 1 else u64(0)
+                ring[i & _RING - 1] = record = starts[chunk] + indices[u64(i)] * size
+                _prefetch_bytes(record, size)
+            if row >= 0:
+                tile = ring[row & _RING - 1 :]
+                _move_tile(tile, min(_TILE, len(indices) - row), columns, first, stop, at + row, False)
+        first = stop
 
 
 @kernel
-def gather_records(source: int, stride: int, size: int, indices: Array, columns: Array, at: int) -> None:
-    """Gather the records at `source + indices[i] * stride`, and write their fields to columns from row `at` on."""
-    _count_neighbours(columns)
-    records = scratch(_ROWS, i64)
-    for row in range(0, len(indices), _ROWS):
-        count = min(_ROWS, len(indices) - row)
-        for r in range(count):
-            records[r] = source + indices[u64(row + r)] * stride
-            _prefetch_bytes(source + indices[u64(min(row + r + _ROWS, len(indices) - 1))] * stride, size)
-        _move_tile(records, count, columns, at + row, False)
+def mark_nulls(levels: Array, greatest: Array, bits: Array, count: int, target: int, size: int) -> None:
+    """Set or clear some `bits` of the 16-bit flags at `target`, in `count` records of `size` bytes.
+
+    A bit is set where a column's byte at the address in `levels` is below `greatest`. An address of 0 means no nulls.
+    """
+    flags, others = scratch(_FLAG_TILE, u16), 0xFFFF
+    for bit in bits:
+        others &= ~(1 << bit)
+    for row in range(0, count, _FLAG_TILE):
+        some = min(_FLAG_TILE, count - row)
+        flags[:] = 0
+        for c in range(len(bits)):
+            own, level, flag = array_at(levels[c] + row, some, u8), u8(greatest[c]), u16(1 << bits[c])
+            for i in range(some if levels[c] else 0):
+                flags[i] |= flag if own[i] < level else u16(0)
+        for i in range(some):
+            cell = target + (row + i) * size
+            store_at(cell, load_at(cell, 1, u16) & others | flags[i])
+
+
+@kernel
+def validity_bitmaps(flags: Array, bits: Array, count: int, out: Array, nulls: Array) -> None:
+    """For each of some `bits`, write the Arrow bitmap of the `count` flags at an address in `flags` that lack it.
+
+    `nulls` gets whether any has it. Up to 63 more flags are read.
+    """
+    for c in range(len(bits)):
+        missing, mask = u64(0), splat(u16(1 << bits[c]), 64)
+        for word in range(out.shape[1]):
+            null = lane_bits(load_at(flags[c] + 128 * word, 64, u16) & mask != 0)
+            out[c, word], missing = ~null, missing | null & ~u64(0) >> u64(max(0, 64 * word + 64 - count))
+        nulls[c] = missing != 0

@@ -15,6 +15,8 @@ from numba.core.imputils import lower_builtin
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, models, register_model
 
+from croupier.kernels.cpu.intrinsics import pointer_to
+
 Vector = Any
 """A vector, in a kernel's annotations."""
 
@@ -102,7 +104,12 @@ for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==",
 
 
 def _lanes_at(context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: _Vector) -> Any:
-    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    struct = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        width = vector.count * vector.element.bitwidth // kind.dtype.bitwidth
+        for end in (index, builder.add(index, index.type(width - 1))):
+            cgutils.do_boundscheck(context, builder, end, struct.nitems)
+    first = builder.gep(struct.data, [index])
     return builder.bitcast(first, context.get_value_type(vector).as_pointer())
 
 
@@ -126,13 +133,24 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return (types.void(array, types.int64, vector), emit) if vector.element == array.dtype else None
 
 
+@intrinsic
+def word_in(_: Any, array: Any, index: Any) -> Any:
+    """Return the eight bytes from `index` on as a little-endian integer."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        pointer = _lanes_at(context, builder, array, values[0], values[1], _Vector(types.uint8, 8))
+        return builder.load(builder.bitcast(pointer, ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(array, types.int64), emit
+
+
 @intrinsic(prefer_literal=True)
 def load_at(_: Any, address: Any, count: Any, of: Any) -> Any:
     """`load`, from an address."""
     vector = _Vector(of.dtype, count.literal_value)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(builder.inttoptr(values[0], context.get_value_type(vector).as_pointer()), align=1)
+        return builder.load(pointer_to(builder, values[0], context.get_value_type(vector)), align=1)
 
     return vector(types.int64, count, of), emit
 
@@ -140,7 +158,7 @@ def load_at(_: Any, address: Any, count: Any, of: Any) -> Any:
 @intrinsic
 def store_at(_: Any, address: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        builder.store(values[1], builder.inttoptr(values[0], values[1].type.as_pointer()), align=1)
+        builder.store(values[1], pointer_to(builder, values[0], values[1].type), align=1)
         return context.get_dummy_value()
 
     return types.void(types.int64, vector), emit
@@ -155,9 +173,9 @@ def transpose(_: Any, targets: Any, sources: Any, of: Any) -> Any:
     n = sources.count
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        pointer = context.get_value_type(_Vector(of.dtype, n)).as_pointer()
+        row = context.get_value_type(_Vector(of.dtype, n))
         to, source = (
-            [builder.inttoptr(builder.extract_element(v, _I32(i)), pointer) for i in range(n)] for v in values[:2]
+            [pointer_to(builder, builder.extract_element(v, _I32(i)), row) for i in range(n)] for v in values[:2]
         )
         vectors = [builder.load(row, align=1) for row in source]
         cells = [[(row, lane) for lane in range(n)] for row in range(n)]  # Which element each lane now has.
@@ -214,17 +232,44 @@ def reinterpret(_: Any, vector: Any, to: Any) -> Any:
     return result(vector, to), lambda context, b, _, values: b.bitcast(values[0], context.get_value_type(result))
 
 
+def _array_on(context: Any, builder: Any, kind: Any, data: Any, count: Any) -> Any:
+    array, size = context.make_array(kind)(context, builder), context.get_constant(types.intp, kind.dtype.bitwidth // 8)
+    context.populate_array(array, data=data, shape=[count], strides=[size], itemsize=size, meminfo=None)
+    return array._getvalue()
+
+
 @intrinsic(prefer_literal=True)
 def scratch(_: Any, count: Any, of: Any) -> Any:
-    """An uninitialised array on the stack, of a constant length. It must not outlive its kernel."""
+    """Return an uninitialised array on the stack, of a constant length. It must not outlive its kernel."""
     kind = types.Array(of.dtype, 1, "C")
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        array, size = context.make_array(kind)(context, builder), of.dtype.bitwidth // 8
         data = cgutils.alloca_once(builder, context.get_data_type(of.dtype), size=count.literal_value)
         data.align = 64
-        shape, strides = ([context.get_constant(types.intp, n)] for n in (count.literal_value, size))
-        context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[0], meminfo=None)
-        return array._getvalue()
+        return _array_on(context, builder, kind, data, context.get_constant(types.intp, count.literal_value))
 
     return kind(count, of), emit
+
+
+@intrinsic
+def array_at(_: Any, address: Any, count: Any, of: Any) -> Any:
+    """Return the `count` elements at an address as an array, whose bounds Numba can then be told to check."""
+    kind = types.Array(of.dtype, 1, "C", aligned=of.dtype.bitwidth == 8)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = pointer_to(builder, values[0], context.get_data_type(of.dtype))
+        return _array_on(context, builder, kind, data, values[1])
+
+    return kind(types.int64, types.int64, of), emit
+
+
+@intrinsic
+def section(_: Any, address: Any, size: Any) -> Any:
+    """Return the bytes at an address as an array, with the cache line after them that a load at their end may touch."""
+    kind = types.Array(types.uint8, 1, "C")
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = pointer_to(builder, values[0])
+        return _array_on(context, builder, kind, data, builder.add(values[1], values[1].type(64)))
+
+    return kind(types.int64, types.int64), emit

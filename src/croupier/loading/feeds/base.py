@@ -10,21 +10,30 @@ from croupier.order.span import Order, Span
 from croupier.rows.base import Rows
 
 
+class Epoch(NamedTuple):
+    """An epoch's order depends on these, and on its feed."""
+
+    number: int
+    seed: SeedTuple | None
+    """This includes the number. It is `None` for the data's own order."""
+    rule: int
+
+
 class Slab(NamedTuple):
-    """Batches that are prepared together. They all have one size."""
+    """A slab is some batches of one size that are prepared together."""
 
     batch_range: BatchRange
     rows: Rows
     indices: Span
-    """Into `rows`, for all the batches."""
+    """These index `rows`, for all the batches."""
 
 
 SlabSizer = Callable[[Rows], int]
-"""Given some rows, how many batches the next group should have."""
+"""Given some rows, this says how many batches the next slab should have."""
 
 
 class Feed:
-    """The rows of every epoch, in their order."""
+    """A feed gives the rows of every epoch, in their order."""
 
     length: int | None
     in_shares = False
@@ -36,11 +45,11 @@ class Feed:
     """The slabs that exist at a time may take this many bytes, unless single batches are too large for that."""
 
     def is_within(self, size: int) -> bool:
-        """Whether a whole epoch is known to take no more work than gathering `size` bytes."""
+        """Return whether a whole epoch is known to take no more work than gathering `size` bytes."""
         return False
 
-    def fingerprint(self) -> dict[str, Any]:
-        """What the order depends on, beside the seed and `shuffle`. A saved state must agree on all of it."""
+    def fingerprint(self, rule: int) -> dict[str, Any]:
+        """Return what the order depends on, beside the seed and `shuffle`. A saved state must agree on all of it."""
         raise NotImplementedError
 
     def check_sharding(self) -> None:
@@ -61,10 +70,8 @@ class Feed:
         assert self.length is not None
         return EpochPlan(self.length, history, shard, self.in_shares)
 
-    def slabs(
-        self, seed: SeedTuple | None, epoch: int, plan: Any, batches_per_slab: SlabSizer
-    ) -> Generator[Slab, None, None]:
-        """This rank's part of an epoch. `seed` includes the epoch, and is `None` for the data's own order."""
+    def slabs(self, epoch: Epoch, plan: Any, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
+        """Yield this rank's part of an epoch."""
         raise NotImplementedError
 
 

@@ -4,19 +4,17 @@ from collections.abc import Generator
 from typing import Any
 
 from croupier.loading.cursor import Progress
-from croupier.loading.feeds.base import Feed, Slab, SlabSizer, span_of
+from croupier.loading.feeds.base import Epoch, Feed, Slab, SlabSizer, span_of
 from croupier.order.dealing import EpochPlan, History, ShardSpec
 from croupier.order.draws import Draws, Weights
 from croupier.order.permutation import Permutation
-from croupier.order.seeds import SeedTuple, fingerprint
+from croupier.order.seeds import fingerprint
 from croupier.order.span import IN_ORDER, Order
 from croupier.rows.base import resized, rows_of, walk
 from croupier.views.base import View
 
 
 class IndexedFeed(Feed):
-    """Data whose rows can be gathered in any order."""
-
     length: int
 
     def __init__(self, data: Any, weights: Any) -> None:
@@ -36,7 +34,7 @@ class IndexedFeed(Feed):
     def hold(self) -> bool:
         return self._rows.hold()
 
-    def fingerprint(self) -> dict[str, Any]:
+    def fingerprint(self, rule: int) -> dict[str, Any]:
         if self._views is None:
             inputs = [value for rows in walk(self._rows) if isinstance(rows, View) for value in rows.order_inputs()]
             self._views = fingerprint(*inputs) if inputs else ""
@@ -60,10 +58,8 @@ class IndexedFeed(Feed):
         self._rows = rows
         return super().plan(history, shard)
 
-    def slabs(
-        self, seed: SeedTuple | None, epoch: int, plan: EpochPlan, batches_per_slab: SlabSizer
-    ) -> Generator[Slab, None, None]:
-        rows = self._rows
+    def slabs(self, epoch: Epoch, plan: EpochPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
+        rows, seed = self._rows, epoch.seed
         order: Order = IN_ORDER
         if seed is not None:
             order = Draws(self.length, seed, self._weights) if self._weights else Permutation(self.length, seed)

@@ -1,4 +1,4 @@
-"""Cutting batches from rows that arrive a stretch at a time."""
+"""Cutting batches from rows that arrive a segment at a time."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -10,18 +10,18 @@ from croupier.rows.base import Rows, join, rows_of
 
 
 class Segment(NamedTuple):
-    """The positions from `start` to `stop` of an order of some rows."""
+    """A segment is the positions from `start` to `stop` of an order of some rows."""
 
     rows: Rows
     order: Order
     start: int
     stop: int
     position: int
-    """Where the first of them is in the epoch."""
+    """The first of them has this position in the epoch."""
 
 
 def slabs_of(segments: Iterable[Segment], plan: Any, batches_per_slab: SlabSizer) -> Iterator[Slab]:
-    """The batches of `plan`. One that lies across stretches is gathered here, so that it keeps none of them alive."""
+    """Yield the batches of `plan`. One that lies across segments is gathered here, so that it keeps none alive."""
     step = carried = first = 0
     pieces: list[Any] = []
     for rows, order, start, stop, position in segments:

@@ -7,19 +7,15 @@ from typing import Any, NamedTuple
 
 from croupier.loading.buffer.shuffle_buffer import ShuffleBuffer
 from croupier.loading.buffer.stores import check_signature
-from croupier.loading.feeds.base import Feed, Slab, SlabSizer, check_drop_last
+from croupier.loading.buffer.streams import shuffled_stream
+from croupier.loading.feeds.base import Epoch, Feed, Slab, SlabSizer, check_drop_last
 from croupier.loading.feeds.segments import Segment, slabs_of
 from croupier.loading.ranks import job_world_size
+from croupier.migrations.streams import old_stream_order
 from croupier.order.dealing import BatchRange, EpochPlan, History, ShardSpec, rows_dealt
-from croupier.order.seeds import SeedTuple
-from croupier.order.span import IN_ORDER, Span
-from croupier.rows.base import Rows, rows_of
+from croupier.order.span import IN_ORDER
+from croupier.rows.base import Rows, copy_of, rows_of
 from croupier.runtime.arguments import check_int
-
-# Stored states depend on these two. Rows leave the buffer in lots that do not depend on the batch size, so that a
-# state loads under any other.
-_LOTS_IN_BUFFER = 32
-_MOST_LOT_ROWS = 1 << 14
 
 
 class Stream(NamedTuple):
@@ -28,10 +24,11 @@ class Stream(NamedTuple):
 
 
 def from_chunks(make_chunks: Callable[[int], Iterable[Any]], *, length: int | None = None) -> Stream:
-    """A stream, as data for a `Loader`, which shuffles it through a buffer within its `memory`.
+    """Return a stream as data for a `Loader`, which shuffles it through a buffer within its `memory`.
 
-    `make_chunks(epoch)` yields containers of rows, all of one form. It must yield the same ones whenever it gets the
-    same epoch, since a resume replays it. `length`, the number of rows, gives the loader its `len`.
+    `make_chunks(epoch)` yields containers of rows, all of one type and with the same columns. It must yield the same
+    ones whenever it gets the same epoch, since a resume replays it. `length`, the number of rows, gives the
+    loader its `len`.
     """
     if not callable(make_chunks):
         raise TypeError(
@@ -42,22 +39,22 @@ def from_chunks(make_chunks: Callable[[int], Iterable[Any]], *, length: int | No
 
 
 class _OpenPlan:
-    """A `EpochPlan` whose length becomes known only when the stream ends."""
+    """An open plan is an `EpochPlan` whose length becomes known only when the stream ends."""
 
     def __init__(self, history: History, shard: ShardSpec) -> None:
         self.history, self.shard = history, shard
-        self._deal = EpochPlan(sys.maxsize, history, shard)
-        self.steps = self.batches = self._deal.steps
+        self._plan = EpochPlan(sys.maxsize, history, shard)
+        self.steps = self.batches = self._plan.steps
 
     def end_at(self, length: int) -> None:
-        self._deal = EpochPlan(length, self.history, self.shard)
-        self.steps = self.batches = self._deal.steps
+        self._plan = EpochPlan(length, self.history, self.shard)
+        self.steps = self.batches = self._plan.steps
 
     def batch_range(self, step: int, most: int) -> BatchRange:
-        return self._deal.batch_range(step, most)
+        return self._plan.batch_range(step, most)
 
     def after(self, steps: int) -> tuple[History, bool]:
-        return self._deal.after(steps)
+        return self._plan.after(steps)
 
 
 class StreamFeed(Feed):
@@ -67,7 +64,7 @@ class StreamFeed(Feed):
         self._make_chunks, self.length, self._memory = *chunks, memory
         self.slab_room = memory // 10
 
-    def fingerprint(self) -> dict[str, Any]:
+    def fingerprint(self, rule: int) -> dict[str, Any]:
         return {"stream": True, "length": self.length, "memory": self._memory}
 
     def check_sharding(self) -> None:
@@ -82,10 +79,8 @@ class StreamFeed(Feed):
     def plan(self, history: History, shard: ShardSpec) -> _OpenPlan:
         return _OpenPlan(history, shard)
 
-    def slabs(
-        self, seed: SeedTuple | None, epoch: int, plan: _OpenPlan, batches_per_slab: SlabSizer
-    ) -> Generator[Slab, None, None]:
-        yield from slabs_of(self._segments(self._portions(seed, epoch), plan), plan, batches_per_slab)
+    def slabs(self, epoch: Epoch, plan: _OpenPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
+        yield from slabs_of(self._segments(self._portions(epoch), plan), plan, batches_per_slab)
 
     def _chunks(self, epoch: int) -> Iterator[Rows]:
         signature, count = None, 0
@@ -103,24 +98,14 @@ class StreamFeed(Feed):
                 f"from_chunks was given length={self.length}, but the stream has {found} rows. Correct it."
             )
 
-    def _portions(self, seed: SeedTuple | None, epoch: int) -> Iterator[Rows]:
-        """The stream's rows in their order, in memory that `make_chunks` cannot overwrite."""
-        buffer = None
-        for rows in self._chunks(epoch):
-            if seed is None:
-                yield rows_of(rows.take(Span(IN_ORDER, 0, rows.length)))
-                continue
-            if buffer is None:
-                capacity = max(1, self._memory // (2 * -(-rows.nbytes() // rows.length) + 16))
-                buffer = ShuffleBuffer(capacity, max(1, min(capacity // _LOTS_IN_BUFFER, _MOST_LOT_ROWS)), seed=seed)
-            for start in range(0, rows.length, buffer.batch_size):  # A large chunk must not swell the buffer.
-                buffer.add_rows(rows.part(start, min(rows.length, start + buffer.batch_size)))
-                while buffer.can_retrieve():
-                    yield rows_of(buffer.retrieve())
-        if buffer is not None:
-            buffer.finish()
-            while buffer.can_retrieve():
-                yield rows_of(buffer.retrieve())
+    def _portions(self, epoch: Epoch) -> Iterator[Rows]:
+        """Return the stream's rows in their order, in memory that `make_chunks` cannot overwrite."""
+        chunks = self._chunks(epoch.number)
+        if epoch.seed is None:
+            return (rows_of(copy_of(rows)) for rows in chunks)
+        if epoch.rule == 1:
+            return old_stream_order(chunks, self._memory, epoch.seed, ShuffleBuffer)
+        return shuffled_stream(chunks, self._memory, epoch.seed)
 
     def _segments(self, portions: Iterator[Rows], plan: _OpenPlan) -> Iterator[Segment]:
         """Skip what was dealt, and hold a batch back, so that the last batch is known to be the last."""

@@ -1,211 +1,222 @@
-"""Decoding blocks of rows on all threads, within a budget."""
+"""Reading windows of blocks into packed tables, on all threads and within a budget."""
 
+import copy
 import itertools
-import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
-import pyarrow as pa
+import numpy as np
 
-from croupier.order.windows import COLUMN_READER_BYTES, Block, reader_allowance
-from croupier.rows.arrow_types import has_text
-from croupier.runtime.pool import is_closing
-from croupier.runtime.threads import get_num_threads, parallel_map, threads_at_hand
-from croupier.sources.parquet.files import CHUNK_FOOTER_BYTES
-from croupier.sources.parquet.reader import CODE, GroupReader, OpenFile, passing, with_codes
-from croupier.sources.parquet.schema import Columns
-from croupier.sources.parquet.survey import Group, constant_width
+from croupier.kernels.cpu.parquet import tables as t
+from croupier.order.windows import Block
+from croupier.rows.records import Packer, RecordLayout
+from croupier.runtime.budget import LoaderBudget
+from croupier.runtime.memory import Arena, Array, MappedPool
+from croupier.runtime.pool import TaskQueue, is_closing
+from croupier.runtime.threads import get_num_threads, serially
+from croupier.sources.downloads import Downloads, Wanted
+from croupier.sources.parquet.footers import page_counts
+from croupier.sources.parquet.groups import GroupReader
+from croupier.sources.parquet.packing import RowRange, Target, Unit, page_bytes, units_of
+from croupier.sources.parquet.pages import PageCursor, PageIndex
+from croupier.sources.parquet.survey import Survey
+from croupier.sources.storage import REQUESTS
 
-if TYPE_CHECKING:
-    from croupier.sources.parquet.filters import Filter
-
-Sink = Callable[[int, int, tuple[str, ...], Any], None]
-"""Takes the number of a block, a row's offset within it, some columns' names, and a batch of them from that row on."""
-
-_LEAST_IN_FLIGHT = 8 << 20
-TIGHT_MEMORY = 64 << 20
-"""A budget up to this has nothing to spare."""
-_MEMORY_FOR_EACH_THREAD = 64 << 20  # PyArrow's allocator holds up to a third of this for a thread, beyond what is used.
-# Buffers for text come in many sizes, so each open column leaves this much of the heaps scattered, up to a limit.
-_SCATTERED_BYTES, _MOST_SCATTERED_BYTES = 2 << 20, 48 << 20
-_PAGE_ROWS = 1024  # PyArrow ends a page only after this many values, however long they are.
-_BATCH_BYTES = 1 << 20  # A batch of this size is still in the cache when its sink gets it.
-# But with many columns, each needs enough bytes to be worth its calls: as many of these as the budget allows.
-_LEAST_COLUMN_BYTES, _MOST_COLUMN_BYTES = 1 << 16, 1 << 18
+_MOST_ROUND_BYTES, _LEAST_ROUND_BYTES = 1 << 22, 1 << 19
+_ROUNDS_IN_FLIGHT = 5  # A round's pages are held as stored, joined and decompressed, and their cells twice.
+_LEAST_JOB_PAGES = 8
 
 
-def release_heap(memory: int) -> None:
-    """Return what this thread's heap keeps, unless the budget has room for all threads' peaks. It faults in again."""
-    if memory < 4 * _MEMORY_FOR_EACH_THREAD * get_num_threads():
-        pa.default_memory_pool().release_unused()
+class Cancelled(Exception):
+    """The reader was closed while it read."""
 
 
-def _whole_squares(widths: Sequence[int], start: int, stop: int) -> int:
-    """Where to end a bundle instead: columns of one width are packed eight at a time."""
-    alike = [column for column in range(start, stop) if widths[column] == widths[stop - 1]]
-    return stop if stop == len(widths) or len(alike) < 8 else alike[len(alike) // 8 * 8 - 1] + 1
-
-
-def _reader_bytes(width: int, rows: int, text: bool) -> int:
-    """What an open column holds: a page as stored, the same unpacked, and a dictionary."""
-    page = max(COLUMN_READER_BYTES // 3, _PAGE_ROWS * width if text else 0)
-    return 3 * min(page, width * rows)
-
-
-class _Bundle(NamedTuple):
-    """Columns of a row group that are read together."""
-
-    schema: Any
-    batch_rows: int
-    held: int
-    """The bytes that its reader holds."""
-    width: int
-
-    def held_as_rows(self, rows: int) -> float:
-        """The bytes that decoded rows hold, with what the allocator wastes. Only long pages are worth that trade."""
-        long_pages = self.held > len(self.schema) * (COLUMN_READER_BYTES + _MOST_COLUMN_BYTES)
-        return 2 * self.width * (rows + self.batch_rows) if long_pages else math.inf
+class _Job(NamedTuple):
+    block: Block
+    reader: GroupReader
+    unit: Unit
+    rows: RowRange
+    size: int
+    """It is expected to hold this many bytes of pages at a time."""
+    goes_on: bool
+    """Whether the next window starts where it stops."""
 
 
 class BlockReader:
-    """Reads one epoch's blocks. A row group whose next slice is yet to come stays open, as far as memory allows."""
+    """A block reader serves one pass over some windows. It keeps the pages that a window shares with the next."""
 
     def __init__(
         self,
-        columns: Columns,
-        schema: Any,
-        groups: Sequence[Group],
-        where: "Filter | None",
-        memory: int,
-        coded: frozenset[str] = frozenset(),
+        survey: Survey,
+        layout: RecordLayout,
+        targets: Sequence[Target],
+        windows: Sequence[Sequence[Block]],
+        budget: LoaderBudget,
     ) -> None:
-        """The columns in `coded` come as dictionary arrays from the groups that store them so."""
-        self._files = columns.files
-        self._columns, self._schema, self._groups, self._where, self._coded = columns, schema, groups, where, coded
-        self._widths = [constant_width(field.type) for field in schema]
-        self._texts = [has_text(field.type) for field in schema]
-        self._in_flight = max(min(memory // 5, (memory - TIGHT_MEMORY // 2) // 4), _LEAST_IN_FLIGHT)
-        scattered = min(_SCATTERED_BYTES * len(schema), _MOST_SCATTERED_BYTES) if any(self._texts) else 0
-        self._allowance = reader_allowance(memory - scattered)
-        self._open: dict[tuple[int, int], GroupReader] = {}
-        self._footers: dict[int, Any] = {}
-        self._latest_footer: dict[int, Any] = {}
-        self._footer_room = (memory - TIGHT_MEMORY) // 8
-        self._memory = memory
-        self._plans: dict[Any, list[_Bundle]] = {}
-        self._threads = min(threads_at_hand(), max(2, memory // _MEMORY_FOR_EACH_THREAD))
-        self.cancelled = False
-        """Once this is set, `read` returns early, with its work unfinished."""
+        self._survey, self._layout, self._targets, self._windows, self._budget = (
+            survey,
+            layout,
+            targets,
+            windows,
+            budget,
+        )
+        self._columns, self._storage = survey.columns, survey.columns.files.storage
+        share = budget.decoding // (_ROUNDS_IN_FLIGHT * get_num_threads())
+        self._round_bytes = min(max(share, _LEAST_ROUND_BYTES), _MOST_ROUND_BYTES)
+        self._scratch = MappedPool(budget.decoding // 2, sizes_per_doubling=2)
+        self._units: dict[Any, list[Unit]] = {}
+        self._parked: dict[tuple[int, int, Unit], PageCursor] = {}
+        self._downloads: Downloads | None = None
+        self._lock, self._closed = threading.Lock(), False
+        entire = [self._is_entire(block) for window in windows for block in window]
+        self._parking_room = budget.kept_pages // (1 if self._storage.local or not any(entire) else 2)
+        if not self._storage.local and any(entire):
+            self._downloads = Downloads(self._storage, self._wanted(), budget.kept_pages // (1 if all(entire) else 2))
 
-    def _bundles(self, group: Group) -> list[_Bundle]:
-        stored = self._files.files[group.file].group_rows[group.number]
-        key = stored, group.rows, group.sizes
-        if key in self._plans:
-            return self._plans[key]
-        varying = iter(group.sizes)
-        widths = [next(varying) // group.rows + 1 if width is None else width for width in self._widths]
-        fields = list(self._schema)
-        for column in map(self._schema.get_field_index, group.coded & self._coded):
-            fields[column], widths[column] = with_codes(fields[column]), CODE.itemsize
-        most = self._in_flight // self._threads
-        each = min(max(most // (2 * len(widths)), _LEAST_COLUMN_BYTES), _MOST_COLUMN_BYTES)
-        runs: list[range] = []
-        held = [_reader_bytes(width, stored, text) + each for width, text in zip(widths, self._texts, strict=True)]
-        start = 0
-        while start < len(held):
-            fitting = sum(1 for _ in itertools.takewhile(most.__ge__, itertools.accumulate(held[start:])))
-            runs.append(range(start, _whole_squares(widths, start, start + max(1, fitting))))
-            start = runs[-1].stop
-        plan = []
-        for run in runs:
-            width = max(1, sum(widths[column] for column in run))
-            rows = max(1, max(_BATCH_BYTES, len(run) * each) // width)
-            plan.append(_Bundle(pa.schema([fields[c] for c in run]), rows, sum(held[c] for c in run), width))
-        if not group.sizes and self._where is None:
-            self._plans[key] = plan
-        return plan
+    def close(self) -> None:
+        self._closed = True
+        if self._downloads:
+            self._downloads.close()
 
-    def read(self, blocks: Sequence[Block], sink: Sink) -> None:
-        """Pass every column of `blocks` to `sink`, from several threads. A column's batches come in order."""
-        plans = [self._bundles(self._groups[block.group]) for block in blocks]
-        kept = self._choose_kept(blocks, plans)
-        largest = max((bundle.held for plan in plans for bundle in plan), default=1)
-        threads = max(1, min(self._threads, max(self._in_flight, self._memory // 4) // largest))
-        shares = -(-4 * threads // max(1, len(blocks))) if threads > 1 else 1
-        jobs = [(b, share) for share in range(shares) for b, plan in enumerate(plans) if share < len(plan)]
-        pending = iter(jobs)
+    def _is_entire(self, block: Block) -> bool:
+        return block.stop - block.start == self._survey.rows[block.group]
 
-        def work(_: int) -> None:
-            for b, share in itertools.takewhile(lambda _: not self.cancelled, pending):
-                self._read_bundles(b, blocks[b], list(enumerate(plans[b]))[share::shares], kept, sink)
-            release_heap(self._memory)
+    def _wanted(self) -> Iterator[Wanted]:
+        """Only for an entire row group does the footer say which bytes will be needed."""
+        for block in filter(self._is_entire, itertools.chain(*self._windows)):
+            reader = self._reader(block)
+            own = reader.chunks[[leaf for unit in self._units_for(reader) for leaf in unit.leaves]]
+            yield Wanted(block, reader.file.path, [(a, a + size) for a, size in own[:, :2].tolist()])
 
-        parallel_map(work, min(threads, len(jobs)))
+    def _reader(self, block: Block) -> GroupReader:
+        return GroupReader(self._columns, self._survey.groups[block.group], self._scratch, self._round_bytes)
 
-    def read_all(self, blocks: Sequence[Block], sink: Sink) -> None:
-        """`read`, for a caller that never cancels."""
-        self.read(blocks, sink)
-        if self.cancelled:
-            raise RuntimeError("The process is exiting.")
+    def _units_for(self, reader: GroupReader) -> list[Unit]:
+        key = id(reader.file.layout), self._columns.blank_in(reader.group.file), reader.rows.bit_length()
+        if key not in self._units:
+            with self._columns.files.naming(reader.file):
+                self._units[key] = units_of(reader, self._layout, self._targets, 3 * self._round_bytes)
+        return self._units[key]
 
-    def _choose_kept(self, blocks: Sequence[Block], plans: list[list[_Bundle]]) -> dict[tuple[int, int], bool]:
-        """The bundles that are kept after these blocks, and whether as decoded rows, where those take less than a
-        reader. The others will be decoded from the top again."""
-        wanted = {block.group for block in blocks}
-        self._open = {key: entry for key, entry in self._open.items() if key[0] in wanted}
-        going_on = [
-            ((block.group, number), bundle.held, bundle.held_as_rows(left))
-            for block, plan in zip(blocks, plans, strict=True)
-            if (left := self._groups[block.group].rows - block.stop)
-            for number, bundle in enumerate(plan)
-        ]
-        kept, room = {}, float(self._allowance)
-        for key, held, rest in sorted(going_on, key=lambda entry: entry[0] not in self._open):
-            if min(held, rest) <= room:
-                kept[key] = rest < held
-                room -= min(held, rest)
-        return kept
+    def read(self, number: int, arena: Arena, chosen: Array | None = None) -> Any:
+        """Return a window's blocks end to end as a packed table, or the rows that the mask `chosen` picks."""
+        blocks = self._windows[number]
+        starts = list(itertools.accumulate((stop - start for _, start, stop in blocks), initial=0))
+        packer = Packer(self._layout, starts[-1] if chosen is None else int(np.count_nonzero(chosen)), arena)
+        masks = self._survey.masks([block.group for block in blocks])
+        following = {block[:2] for window in self._windows[number + 1 : number + 2] for block in window}
+        jobs, at = list[_Job](), 0
+        for block, mask, start in zip(blocks, masks, starts, strict=False):
+            rows = _stored_rows(block, mask, None if chosen is None else chosen[start:][: block.stop - block.start], at)
+            at += rows.stop - rows.start if rows.chosen is None else int(np.count_nonzero(rows.chosen))
+            if rows.start < rows.stop:
+                jobs += self._jobs(block, rows, chosen is None and (block.group, block.stop) in following, len(blocks))
+        self._run(jobs, packer)
+        self._parked = {key: cursor for key, cursor in self._parked.items() if key[:2] in following}
+        files = self._columns.files
+        files.check_unchanged([files.files[i] for i in {self._survey.groups[block.group].file for block in blocks}])
+        return packer.table()
 
-    def _footer(self, index: int) -> Any:
-        """A file's footer. Those of several row groups are kept while there is room, and so is the latest."""
-        part = self._files.files[index]
-        if part.footer is not None or len(part.group_rows) == 1:  # Opening the file for its rows reads it.
-            return part.footer
-        if (footer := self._latest_footer.get(index, self._footers.get(index))) is None:
-            footer = self._files.footer(part)
-            self._latest_footer = {index: footer}
-            if self._footer_room > 0:
-                self._footers[index] = footer
-                self._footer_room -= footer.num_row_groups * footer.num_columns * CHUNK_FOOTER_BYTES
-        return footer
+    def _jobs(self, block: Block, rows: RowRange, goes_on: bool, blocks: int) -> Iterator[_Job]:
+        """Yield a job for each unit, or several where the threads would otherwise have too few."""
+        reader = self._reader(block)
+        units, chunks = self._units_for(reader), reader.chunks
+        share, wanted = (rows.stop - rows.start) / reader.rows, -(-2 * get_num_threads() // blocks)
+        held = page_bytes(chunks, 0) if reader.file.version.size > self._round_bytes else None
+        for unit in units:
+            size, parts = 0 if held is None else int(held[unit.leaves].sum()), 1
+            if wanted > 1 and len(units) < 2 * wanted and unit.leaves and self._storage.local:
+                own = chunks[unit.leaves]
+                pages, raw = page_counts(own)[own[:, t.CHUNK_RAW_SIZE].argmax()], own[:, t.CHUNK_RAW_SIZE].sum()
+                parts = max(1, int(min(wanted, share * pages / _LEAST_JOB_PAGES, share * raw / self._round_bytes)))
+            for part in _cut(rows, parts):
+                yield _Job(block, reader, unit, part, size, goes_on and part.stop == rows.stop)
 
-    def _read_bundles(
-        self, number: int, block: Block, bundles: list[Any], kept: dict[tuple[int, int], bool], sink: Sink
-    ) -> None:
-        group = self._groups[block.group]
-        part = self._files.files[group.file]
-        small = part.version.size // len(part.group_rows) <= self._in_flight and block.stop - block.start == group.rows
-        footer, coded = self._footer(group.file), group.coded & self._coded
-        shared = OpenFile(self._columns, group.file, small, footer, coded)
-        mask = None
-        for index, (schema, batch_rows, *_) in bundles:
-            key = block.group, index
-            reader = self._open.pop(key, None)
-            if reader is None:
-                if mask is None and self._where and group.rows < part.group_rows[group.number]:
-                    plain = OpenFile(self._columns, group.file, small, footer) if coded else shared
-                    mask = passing(plain, group.number, self._where.schema, self._where.expression)
-                file = OpenFile(self._columns, group.file, False, footer, coded) if key in kept else shared
-                reader = GroupReader(file, group.number, schema, batch_rows, mask)
-            offset, names = 0, tuple(schema.names)
-            for batch in reader.read(block.start, block.stop):
-                if self.cancelled or is_closing():
-                    self.cancelled = True  # An exception's traceback would keep the file and the window alive.
-                    return
-                sink(number, offset, names, batch)
-                offset += len(batch)
-            if key in kept:
-                if kept[key]:
-                    reader.decode_the_rest()
-                self._open[key] = reader
-        self._files.check_unchanged(part)
+    def _run(self, jobs: list[_Job], packer: Packer) -> None:
+        """Do the jobs on as many threads as the budget has room for. Those that wait for a store need no core."""
+        each = max([_ROUNDS_IN_FLIGHT * self._round_bytes, *(job.size for job in jobs)])
+        waiting = not self._storage.local and not all(self._is_entire(job.block) for job in jobs)
+        threads = max(1, min(REQUESTS if waiting else get_num_threads(), self._budget.decoding // each, len(jobs)))
+        left, pending, failed = Counter(job.block for job in jobs), iter(jobs), threading.Event()
+
+        def work() -> None:
+            try:
+                for job in pending:
+                    for _ in self._do(job, packer):
+                        if self._closed or is_closing():
+                            raise Cancelled
+                        if failed.is_set():
+                            return
+                    with self._lock:
+                        left[job.block] -= 1
+                    if self._downloads and not left[job.block]:
+                        self._downloads.release(job.block)
+            except BaseException:
+                failed.set()
+                raise
+
+        queue = TaskQueue(threads - 1)
+        helpers = [queue.submit(partial(serially, work)) for _ in range(threads - 1)]
+        try:
+            serially(work)
+        finally:
+            for helper in helpers:
+                helper.run()
+                helper.wait()
+        for helper in helpers:
+            helper.result()
+
+    def _do(self, job: _Job, packer: Packer) -> Iterator[None]:
+        (block, _, unit, rows, _, goes_on), reader = job, copy.copy(job.reader)
+        if self._downloads:
+            reader.access = reader.access._replace(fetch=partial(self._downloads.read_into, block, reader.file.path))
+        if unit.has_text and self._layout.by_reference and rows.chosen is None:
+            reader.access = reader.access._replace(text_room=packer.arena)
+        cursor = self._parked.get((*block[:2], unit))
+        if cursor is not None and cursor.row <= rows.start < cursor.row + 1 + (rows.chosen is not None) * reader.rows:
+            cursor = self._parked.pop((*block[:2], unit), None)
+        else:
+            cursor = None
+        if cursor is None and unit.leaves:
+            entire = rows.stop - rows.start == reader.rows
+            cursor = reader.cursor(unit.leaves, unit.table, None if entire else self._index(block.group, unit))
+        with self._columns.files.naming(reader.file):
+            yield from unit.pack(reader, cursor, rows, packer)  # type: ignore[arg-type]
+        if goes_on and cursor is not None:
+            cursor.park(rows.stop, self._scratch)
+            with self._lock:
+                if cursor.nbytes + sum(other.nbytes for other in list(self._parked.values())) <= self._parking_room:
+                    self._parked[block.group, block.stop, unit] = cursor
+
+    def _index(self, group: int, unit: Unit) -> PageIndex:
+        return self._survey.remembered((group, tuple(unit.leaves)), PageIndex)
+
+
+def _stored_rows(block: Block, passing: Array | None, chosen: Array | None, at: int) -> RowRange:
+    """Return the stored rows that a block stands for, given its group's bits for a filter and its own rows' mask."""
+    if passing is None and chosen is None:
+        return RowRange(block.start, block.stop, None, at)
+    if passing is None:
+        numbers = np.arange(block.start, block.stop)
+    else:
+        counts = np.bitwise_count(passing).cumsum(dtype=np.int64)
+        first, last = counts.searchsorted([block.start, block.stop - 1], "right").tolist()
+        numbers = 8 * first + np.flatnonzero(np.unpackbits(passing[first : last + 1]))
+        numbers = numbers[block.start - (counts[first - 1] if first else 0) :][: block.stop - block.start]
+    numbers = numbers if chosen is None else numbers[chosen]
+    if not len(numbers):
+        return RowRange(0, 0, None, at)
+    mask = np.zeros(numbers[-1] + 1 - numbers[0], bool)
+    mask[numbers - numbers[0]] = True
+    return RowRange(int(numbers[0]), int(numbers[-1]) + 1, None if len(numbers) == len(mask) else mask, at)
+
+
+def _cut(rows: RowRange, parts: int) -> Iterator[RowRange]:
+    at, count = rows.at, rows.stop - rows.start
+    for a, b in itertools.pairwise(count * part // parts for part in range(parts + 1)):
+        chosen = None if rows.chosen is None else rows.chosen[a:b]
+        yield RowRange(rows.start + a, rows.start + b, chosen, at)
+        at += b - a if chosen is None else int(np.count_nonzero(chosen))

@@ -1,7 +1,6 @@
-"""What each column of a batch will be. It is settled once, for the whole data set."""
+"""What each column of a batch will be. It is chosen once, for the whole data set."""
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,11 +10,10 @@ import pyarrow as pa
 from croupier.rows.arrow_types import plain_type
 from croupier.rows.numeric import element_type, fill_value, is_spark_vector, needs_fill, numbers_in
 from croupier.runtime.arguments import check_int
-from croupier.sources.parquet.survey import Group, constant_width
 from croupier.sources.parquet.widening import exact_common_dtype
 
 
-class Source(NamedTuple):
+class Part(NamedTuple):
     """A column of the files, as a part of a batch's column."""
 
     name: str
@@ -30,7 +28,7 @@ class Column(NamedTuple):
     """A column of a batch."""
 
     name: str
-    sources: tuple[Source, ...]
+    sources: tuple[Part, ...]
     dtype: np.dtype[Any] | None
     """`None` for an Arrow array."""
     shape: tuple[int, ...] = ()
@@ -69,10 +67,10 @@ class Selection:
             found |= dict.fromkeys([key] if key in self.names else _names(self.columns[key]), value)
         return found
 
-    def sources(self, schema: Any) -> dict[str, Source]:
+    def sources(self, schema: Any) -> dict[str, Part]:
         return {field.name: self._source(field) for field in schema}
 
-    def _source(self, field: Any) -> Source:
+    def _source(self, field: Any) -> Part:
         name, numbers = field.name, numbers_in(plain_type(field.type))
         shape = self._shapes.get(name)
         if shape is not None and is_spark_vector(field.type):
@@ -93,8 +91,8 @@ class Selection:
                 "Give a dict with a value for each column that needs one."
             )
         if numbers is None:
-            return Source(name, None, None, fill)
-        return Source(name, numbers.dtype, shape or numbers.shape, fill)
+            return Part(name, None, None, fill)
+        return Part(name, numbers.dtype, shape or numbers.shape, fill)
 
     def null_checks(self, schema: Any, tensors: bool) -> frozenset[str]:
         """The columns whose nulls, if there are any, decide what they become."""
@@ -120,21 +118,6 @@ class Selection:
         return resolved
 
 
-def decoded_sizes(schema: Any, groups: Sequence[Group], columns: Sequence[Column] | None = None) -> list[int]:
-    """The bytes of each row group, as a batch's `columns` or as the files' own. Stored states depend on them."""
-    uses, stacked = dict.fromkeys(schema.names, int(columns is None)), 0
-    for column in columns or ():
-        rebuilt = len(column.sources) > 1 or is_spark_vector(schema.field(column.sources[0].name).type)
-        if rebuilt and column.dtype is not None:
-            stacked += math.prod(column.shape) * column.dtype.itemsize
-        else:
-            uses[column.sources[0].name] += 1
-    widths = [(constant_width(field.type), uses[field.name]) for field in schema]
-    fixed = stacked + sum(width * count for width, count in widths if width is not None)
-    counts = [count for width, count in widths if width is None]
-    return [max(group.rows, group.rows * fixed + sum(map(operator.mul, group.sizes, counts))) for group in groups]
-
-
 def _is_ragged(kind: Any) -> bool:
     numbers = numbers_in(kind)
     return numbers is not None and None not in numbers.sizes[1:]
@@ -145,7 +128,7 @@ def _names(value: str | tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _stacked(
-    key: str, parts: tuple[Source, ...], dtypes: dict[str, Any], nullable: frozenset[str], schema: Any
+    key: str, parts: tuple[Part, ...], dtypes: dict[str, Any], nullable: frozenset[str], schema: Any
 ) -> Column:
     for part in parts:
         if part.name not in dtypes:
@@ -155,9 +138,8 @@ def _stacked(
             )
         if part.name in nullable:
             raise needs_fill(part.name)
-    dtype = exact_common_dtype(list(dtypes.values())) or np.dtype(
-        np.float64
-    )  # Then each value is checked as it is read.
+    # Without a type that holds all values, each is checked as it is read.
+    dtype = exact_common_dtype(list(dtypes.values())) or np.dtype(np.float64)
     return Column(key, parts, dtype, (sum(math.prod(part.shape or ()) for part in parts),))
 
 

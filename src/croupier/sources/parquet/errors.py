@@ -1,50 +1,57 @@
-"""Reading a Parquet file again if its storage fails, and saying what is wrong if the file is at fault."""
+"""Saying what is wrong with a Parquet file."""
 
 import contextlib
-import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Iterator
 
 import pyarrow as pa
 
-from croupier.sources.formats import kind_of, signature_of
-from croupier.sources.storage import Storage, Version, redacted
+from croupier.kernels.cpu.parquet.tables import FAULTS, UNSUPPORTED
+from croupier.sources.formats import kind_by_magic, kind_of
+from croupier.sources.storage import Storage, StorageError, Version, redacted
 
-T = TypeVar("T")
-
-_RETRY_PAUSES = (0.0, 0.2, 1.0)
 _FORMAT_NAMES = {"csv": "CSV", "tsv": "TSV", "jsonl": "JSON Lines", "lines": "text"}
 
 
-def with_retries(read: Callable[[], T], storage: Storage, path: str, version: Version | None = None) -> T:
-    """Call `read`, and again if the storage fails. An error names the file and the cause."""
-    for pause in (*_RETRY_PAUSES, None):
-        try:
-            return read()
-        except MemoryError:
+class Damage(Exception):
+    """Some bytes are not what Parquet allows. `naming` turns this into an error for the user."""
+
+
+class Unsupported(Exception):
+    """A file uses a part of Parquet that cannot be read. `naming` turns this into an error for the user."""
+
+
+def check(result: int) -> int:
+    """Return a kernel's result, unless it is a fault."""
+    if result in UNSUPPORTED:
+        raise Unsupported(UNSUPPORTED[result])
+    if result < 0:
+        raise Damage(FAULTS.get(result, "its metadata is cut short"))
+    return result
+
+
+@contextlib.contextmanager
+def naming(storage: Storage, path: str, version: Version) -> Iterator[None]:
+    """Name the file, and the true cause, in an error that comes from reading it. The storage has made its retries."""
+    try:
+        yield
+    except (Damage, Unsupported, pa.ArrowException, OSError, EOFError, UnicodeError) as error:
+        if isinstance(error, MemoryError | StorageError):
             raise
-        except (OSError, pa.ArrowException) as error:
-            # PyArrow reports some damage as an OSError too, but with no error number.
-            of_storage = isinstance(error, OSError) and (error.errno is not None or not storage.local)
-            if pause is not None and of_storage and not isinstance(error, FileNotFoundError | PermissionError):
-                time.sleep(pause)
-                continue
-            if version is not None:
-                with contextlib.suppress(OSError):
-                    storage.check_unchanged(path, version)
-            message = f"Cannot read {path!r}: {error}" if of_storage else _diagnosis(storage, path, error)
-            kind = OSError if isinstance(error, OSError) else ValueError
-            raise kind(redacted(message)) from (error if redacted(message) == message else None)
-    raise AssertionError
+        storage.check_unchanged(path, version)
+        raise ValueError(_diagnosis(storage, path, version.size, error)) from None
+    except ValueError as error:
+        name = repr(redacted(path))
+        raise (error if name in str(error) else ValueError(f"In {name}: {error}")) from None
 
 
-def _diagnosis(storage: Storage, path: str, error: Exception) -> str:
-    with storage.system.open_input_file(path) as stream:
-        start = stream.read(64)
-    if not start.startswith(b"PAR1"):
-        text = "JSON Lines" if start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{") else None
-        kind = signature_of(start) or text or _FORMAT_NAMES.get(kind_of(path).format or "") if start else "empty"
-        return f"{path!r} is {f'{kind}, ' * bool(kind)}not Parquet. Convert it, or leave it out with a glob."
-    if isinstance(error, NotImplementedError) or "not yet implemented" in str(error).lower():
-        return f"{path!r} uses a part of Parquet that PyArrow cannot read: {error}. Leave that column or file out."
-    return f"{path!r} is damaged: {error}. Repair that file, or leave it out."
+def _diagnosis(storage: Storage, path: str, size: int, error: Exception) -> str:
+    start, name = storage.read(path, 0, min(64, size)).tobytes(), redacted(path)
+    text = "JSON Lines" if start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{") else None
+    kind = (kind_by_magic(start) or text or _FORMAT_NAMES.get(kind_of(path).format or "")) if start else "empty"
+    if not start.startswith((b"PAR1", b"PARE")):
+        return f"{name!r} is {f'{kind}, ' * bool(kind)}not Parquet. Convert it, or leave it out with a glob."
+    if isinstance(error, Unsupported | NotImplementedError):
+        return (
+            f"{name!r} uses a part of Parquet that cannot be read: {error}. Write it again, or leave that column out."
+        )
+    return f"{name!r} is damaged: {str(error).strip().rstrip('.')}. Repair that file, or leave it out."

@@ -5,17 +5,20 @@ from typing import Any
 
 import pyarrow as pa
 
+from croupier.runtime.lazy import cached_property
+from croupier.sources.base import Scan
 from croupier.sources.listing import bytewise, list_files
 from croupier.sources.parquet.columns import Selection
 from croupier.sources.parquet.files import ParquetFiles
 from croupier.sources.parquet.schema import Columns
-from croupier.sources.parquet.survey import Survey, survey
+from croupier.sources.parquet.source import ParquetSource
+from croupier.sources.parquet.survey import Survey
 from croupier.sources.parquet.widening import with_codes_for
 from croupier.sources.storage import Paths, redacted
 
 
-class ParquetScan:
-    """Some columns and rows of a set of Parquet files, as data for a `Loader`."""
+class ParquetScan(Scan):
+    """A Parquet scan is some columns and rows of a set of Parquet files, as data for a `Loader`."""
 
     def __init__(self, columns: Columns, selection: Selection, expression: Any = None) -> None:
         self.columns, self.selection = columns, selection
@@ -32,24 +35,22 @@ class ParquetScan:
             from croupier.sources.parquet.filters import Filter  # PyArrow's compute functions are slow to import.
 
             self.filter = Filter(expression, columns)
-        self._surveys: dict[frozenset[str], Survey] = {}
 
     @property
     def files(self) -> list[str]:
         """The paths of the files, in the order in which their rows count."""
         return [file.path for file in self.columns.files.files]
 
-    def survey(self, null_checks: frozenset[str] = frozenset()) -> Survey:
-        if null_checks not in self._surveys:
-            self._surveys[null_checks] = survey(self.columns, self.schema, null_checks, self.filter)
-        return self._surveys[null_checks]
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey(self.columns, self.filter)
+
+    def source(self, tensors: bool) -> ParquetSource:
+        return ParquetSource(self.survey, self.schema, self.selection, tensors)
 
     def __len__(self) -> int:
-        """The number of rows that pass the filter."""
-        if self.filter is None:
-            return sum(sum(file.group_rows) for file in self.columns.files.files)
-        known = next(iter(self._surveys.values()), None) or self.survey(self.selection.null_checks(self.schema, False))
-        return sum(group.rows for group in known.groups)
+        """Return the number of rows that pass the filter."""
+        return int(self.survey.rows.sum())
 
     def __repr__(self) -> str:
         root = redacted(self.columns.files.root)

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from croupier.rows.arrow_types import index_list, storage, view_of
+from croupier.rows.arrow_types import as_int64_array, storage, view_of
 from croupier.runtime.lazy import cached_property
+from croupier.sources.parquet.errors import check
 from croupier.sources.parquet.files import ParquetFile, ParquetFiles
 from croupier.sources.parquet.statistics import bounds_of
 from croupier.sources.parquet.widening import converted, may_lose, widened
@@ -22,9 +23,10 @@ _SPARK = b"org.apache.spark.version"  # Spark's timestamps are whole microsecond
 
 
 class Columns:
-    """The columns of a set of files. A file stores a column, or its folder or metadata gives it, or it is null there.
+    """These are the columns of a set of files.
 
-    A column's type is settled when it is first asked for, which reads its values only if the footers leave a doubt.
+    A file stores a column, or its folder or metadata gives it, or it is null there. A column's type is chosen when it
+    is first asked for, which reads its values only if the footers leave a doubt.
     """
 
     def __init__(self, files: ParquetFiles, prefer_microseconds: bool = False) -> None:
@@ -41,6 +43,11 @@ class Columns:
         """The columns whose INT96 timestamps are read as nanoseconds."""
         self._partial, self._fields = partial, dict[str, Any]()
         self._blank: dict[str, set[int]] = {}
+        self.plans: dict[Any, Any] = {}
+        """Readers keep here what they have worked out for a layout, under a key that has its `id`."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"plans": {}}
 
     @cached_property
     def range_indexes(self) -> list[tuple[str, range] | None]:
@@ -71,13 +78,38 @@ class Columns:
         stored = name in self.files.files[number].layout.leaves and name not in self.files.partitions
         return stored and number not in self._blank.get(name, ())
 
+    def blank_in(self, number: int) -> frozenset[str]:
+        """Return the columns that a file stores with another type than the rest, and with no values."""
+        return frozenset(name for name, numbers in self._blank.items() if number in numbers)
+
+    def own_field(self, number: int, name: str) -> Any:
+        """Return the field that a file stores for a column."""
+        file = self.files.files[number]
+        if name not in self.in_nanoseconds:
+            return file.layout.schema.field(name)
+        if (key := (id(file.layout), "ns")) not in self.plans:
+            self.plans[key] = self.files.own_schema(file, "ns")
+        return self.plans[key].field(name)
+
+    def check_chunks(self, names: Sequence[str]) -> None:
+        """Raise if a footer's word on one of some columns cannot be used."""
+        for file in self.files.files:
+            if file.faults is not None:
+                with self.files.naming(file):
+                    check(
+                        min(
+                            (file.faults[leaf] for name in names for leaf in file.layout.leaves.get(name, ())),
+                            default=0,
+                        )
+                    )
+
     def supplied(self, number: int, field: Any, start: int, count: int) -> Any:
         """Return a file's values for a column that it does not store, from its row `start` on."""
         if field.name in self.files.partitions:
             value = self.files.partitions[field.name].slice(number, 1)
             return pa.repeat((value if value.type == field.type else value.cast("string").cast(field.type))[0], count)
         if (labels := self._labels(number, field.name)) is not None:
-            return converted(index_list(np.arange(start, start + count) * labels.step + labels.start), field.type)
+            return converted(as_int64_array(np.arange(start, start + count) * labels.step + labels.start), field.type)
         return pa.nulls(count, field.type)
 
     def _labels(self, number: int, name: str) -> range | None:
@@ -119,13 +151,11 @@ class Columns:
         if int96 and self._takes_nanoseconds(name, [i for i in holders if id(files[i].layout) in int96]):
             self.in_nanoseconds.add(name)
         for key, number in examples.items():
-            file = files[number]
-            schema = self.files.own_schema(file, "ns") if name in self.in_nanoseconds else file.layout.schema
-            if (count := len(schema.get_all_field_indices(name))) > 1:
+            if (count := len(files[number].layout.schema.get_all_field_indices(name))) > 1:
                 raise ValueError(
                     f"{self._path(number)!r} has {count} columns {name!r}. Leave out those columns, or that file."
                 )
-            of_layout[key] = schema.field(name)
+            of_layout[key] = self.own_field(number, name)
         for number in self._voters:
             if (key := id(files[number].layout)) in of_layout:
                 fields[number] = of_layout[key]
@@ -159,7 +189,7 @@ class Columns:
     def _arrays(self, number: int, name: str) -> Iterator[Any]:
         file = self.files.files[number]
         if (labels := self._labels(number, name)) is not None:
-            return iter([index_list(np.arange(labels.start, labels.stop, labels.step))])
+            return iter([as_int64_array(np.arange(labels.start, labels.stop, labels.step))])
         return self.files.arrays(file, file.layout.leaves[name], "ns" if name in self.in_nanoseconds else "us")
 
     def _fits(self, number: int, name: str, kind: Any) -> bool:

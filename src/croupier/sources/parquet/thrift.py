@@ -6,15 +6,17 @@ A footer is a struct in Thrift's compact protocol. The numbers of its fields are
 from typing import Any
 
 MAGIC = b"PAR1"
-_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, STRUCT = range(1, 13)
+_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, LIST, _SET, _MAP, STRUCT = range(1, 13)
 
 Plan = dict[int, Any]
 """The fields of a struct that are to be found, by number: each has a name, or the plan of the structs in it."""
 Spans = list[tuple[Any, int, int]]
 """For each such field, its entry in the plan and where its value starts and stops, in the order in which they stop."""
 
-Fields = dict[int, tuple[int, bytes]]
-"""The fields of a struct, by number: each has its kind and its encoded value."""
+Value = tuple[int, bytes]
+"""A value is its kind and its encoded bytes."""
+Fields = dict[int, Value]
+"""These are the fields of a struct, by number."""
 
 _NOTHING: Plan = {}
 
@@ -74,7 +76,7 @@ def walk(data: bytes, at: int, kind: int, plan: Plan, found: Spans) -> int:
             if wanted is not _NOTHING:
                 found.append((wanted, start, at))
         return at + 1
-    if kind in (_LIST, _SET):
+    if kind in (LIST, _SET):
         count, kind, at = _list_header(data, at)
         for _ in range(count):
             at = walk(data, at, kind, plan, found)
@@ -133,3 +135,26 @@ def parts_of(file: Any) -> tuple[Any, bytes]:
     """The pages and the footer of a whole file in an Arrow buffer."""
     start = len(file) - 8 - int.from_bytes(file[-8:-4].to_pybytes(), "little")
     return file[len(MAGIC) : start], file[start:-8].to_pybytes()
+
+
+def int32(value: int) -> Value:
+    return _I32, varint(2 * value)
+
+
+def int64(value: int) -> Value:
+    return _I64, varint(2 * value)
+
+
+def binary(value: bytes) -> Value:
+    return _BINARY, varint(len(value)) + value
+
+
+def struct(fields: Fields) -> Value:
+    return STRUCT, struct_of(fields)
+
+
+def structs(elements: list[Fields]) -> Value:
+    return LIST, list_of(elements)
+
+
+NO_INTEGERS, NO_BINARIES = (LIST, bytes([_I32])), (LIST, bytes([_BINARY]))

@@ -8,7 +8,7 @@ import json
 import statistics
 from typing import NamedTuple
 
-from croupier.sources.formats import signature_of
+from croupier.sources.formats import kind_by_magic
 
 SAMPLE_BYTES = 1 << 16
 
@@ -40,7 +40,7 @@ class Dialect(NamedTuple):
 
 def sniff(sample: bytes, name: str, format: TextFormat) -> Dialect:
     """Work out a file's dialect from `sample`, its first SAMPLE_BYTES."""
-    if kind := signature_of(sample):
+    if kind := kind_by_magic(sample):
         raise ValueError(
             f"{name!r}, line 1: this is {kind}, not {format.name}. Give it the right extension, or unpack it."
         )

@@ -1,4 +1,4 @@
-"""Text that repeats itself, which windows keep as codes."""
+"""Text that repeats itself, whose rows share a window's copy of their dictionary."""
 
 import numpy as np
 import pyarrow as pa
@@ -22,20 +22,13 @@ def save(path, text, first=0, **options):
     pq.write_table(table, path, **{"row_group_size": 2000} | options)
 
 
-def check(scan, wanted, kind, memory="1GiB", coded=True):
-    """An epoch has each row's text, and the state of a loader that decodes all text as it reads."""
-    loader = Loader(scan(), 500, shuffle=True, seed=0, memory=memory)
-    assert bool(loader._feed._layout.coded) == coded
+def check(scan, wanted, kind, memory="1GiB"):
+    loader = Loader(scan, 500, shuffle=True, seed=0, memory=memory)
     batches = list(loader)
     for batch in batches:
         batch["text"].validate(full=True)
         assert batch["text"].type == kind
         assert batch["text"].to_pylist() == [wanted[i] for i in batch["id"]]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("croupier.sources.parquet.survey._Footer.is_coded", lambda *_: False)
-        plain = Loader(scan(), 500, shuffle=True, seed=0, memory=memory)
-    assert [batch["id"].tolist() for batch in plain] == [batch["id"].tolist() for batch in batches]
-    assert plain.state_dict() == loader.state_dict()
 
 
 @pytest.mark.parametrize("memory", ["1GiB", "400kB", "60kB"])
@@ -43,7 +36,7 @@ def check(scan, wanted, kind, memory="1GiB", coded=True):
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.binary(), pa.string_view()], ids=str)
 def test_each_type_arrives_as_it_was(tmp_path, kind, nulls, memory):
     save(tmp_path / "a.parquet", (text := words(nulls=nulls).cast(kind)))
-    check(lambda: scan_parquet(tmp_path), text.to_pylist(), kind, memory)
+    check(scan_parquet(tmp_path), text.to_pylist(), kind, memory)
 
 
 @pytest.mark.parametrize("fill", [None, "unknown"])
@@ -51,19 +44,19 @@ def test_a_stored_dictionary_with_nulls_and_a_group_of_nothing_else(tmp_path, fi
     text = pa.concat_arrays([words(nulls=0.1), pa.nulls(2000, pa.string())])
     save(tmp_path / "a.parquet", text.dictionary_encode().cast(pa.dictionary(pa.int8(), pa.string())))
     wanted = [fill if word is None else word for word in text.to_pylist()]
-    check(lambda: scan_parquet(tmp_path, fill_null=fill and {"text": fill}), wanted, pa.string(), "400kB")
+    check(scan_parquet(tmp_path, fill_null=fill and {"text": fill}), wanted, pa.string(), "400kB")
 
 
 def test_narrow_stored_codes_reach_the_entries_of_many_groups(tmp_path):
     text = words(2 * ROWS, 0.1).dictionary_encode().cast(pa.dictionary(pa.int8(), pa.string()))
     save(tmp_path / "a.parquet", text[:-2000])
     save(tmp_path / "b.parquet", text[-2000:], 2 * ROWS - 2000, use_dictionary=False)
-    check(lambda: scan_parquet(tmp_path), text.to_pylist(), pa.string())
+    check(scan_parquet(tmp_path), text.to_pylist(), pa.string())
 
 
 def test_nothing_but_nulls(tmp_path):
     save(tmp_path / "a.parquet", pa.nulls(ROWS, pa.string()))
-    check(lambda: scan_parquet(tmp_path), [None] * ROWS, pa.string())
+    check(scan_parquet(tmp_path), [None] * ROWS, pa.string())
 
 
 @pytest.mark.parametrize("fill", [None, "unknown"])
@@ -83,28 +76,21 @@ def test_files_that_store_it_otherwise(tmp_path, options, fill):
     save(tmp_path / "b.parquet", second, ROWS, **options)
     wanted = [fill if word is None else word for word in first.to_pylist() + second.to_pylist()]
     for memory in ("1GiB", "100kB"):
-        check(lambda: scan_parquet(tmp_path, fill_null=fill and {"text": fill}), wanted, pa.large_string(), memory)
+        check(scan_parquet(tmp_path, fill_null=fill and {"text": fill}), wanted, pa.large_string(), memory)
 
 
-def test_a_dictionary_that_grows_from_batch_to_batch(tmp_path, monkeypatch):
-    monkeypatch.setattr("croupier.sources.parquet.blocks._BATCH_BYTES", 4096)
-    monkeypatch.setattr("croupier.sources.parquet.blocks._MOST_COLUMN_BYTES", 1024)
+def test_a_dictionary_that_gives_way_to_plain_pages(tmp_path):
     text = pa.array([str(i) if i % 9 == 0 else None for i in range(ROWS)])
     save(tmp_path / "a.parquet", text, row_group_size=ROWS, dictionary_pagesize_limit=16, write_batch_size=64)
-    check(lambda: scan_parquet(tmp_path), text.to_pylist(), pa.string())
+    check(scan_parquet(tmp_path), text.to_pylist(), pa.string())
 
 
 @pytest.mark.parametrize("where", [pc.field("text") != "7", pc.field("text") == "é", pc.field("id") > 5990], ids=str)
 def test_filters(tmp_path, where):
     save(tmp_path / "a.parquet", (text := words(nulls=0.1)))
     columns = {"id": "id", "text": "text", "again": "text"}
-    check(lambda: scan_parquet(tmp_path, filter=where, columns=columns), text.to_pylist(), pa.string(), "200kB")
+    check(scan_parquet(tmp_path, filter=where, columns=columns), text.to_pylist(), pa.string(), "200kB")
     assert len(scan_parquet(tmp_path, filter=where)) == len(pq.read_table(tmp_path).filter(where))
-
-
-def test_text_that_does_not_repeat_is_not_coded(tmp_path):
-    save(tmp_path / "a.parquet", (text := pa.array(map(str, range(ROWS)))))
-    check(lambda: scan_parquet(tmp_path), text.to_pylist(), pa.string(), coded=False)
 
 
 def test_a_code_past_the_dictionary_names_the_file(tmp_path):
