@@ -1,17 +1,21 @@
 import importlib.util
+import io
 import itertools
 import subprocess
+import time
 from pathlib import Path
-from unittest import mock
 
+import fsspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.fs
 import pyarrow.parquet as pq
 import torch
 
 import croupier
-from benchmarks.data import ODD_SETS, odd_parquet_set, parquet_set, peak_bytes, scratch
+from benchmarks.data import ODD_SETS, odd_parquet_set, parquet_set, peak_bytes, scratch, skewed_documents, sorted_clicks
 from benchmarks.harness import Figure, Race, Timed, benchmark, count, drain
+from benchmarks.parquet_loops import GROUPS_IN_WINDOW, decompression, polars_loop, pyarrow_loop
 from benchmarks.peers import matrix, rng
 
 BATCH = 4096
@@ -20,32 +24,6 @@ PETASTORM = Path(__file__).parent.parent / ".venv-petastorm"
 
 def decoded_bytes(folder):
     return sum(pq.read_table(file).nbytes for file in folder.iterdir())
-
-
-def take_loop(folder, memory, batch=BATCH):
-    """By hand: read random row groups into a window of half the budget, `take` it in random order, slice it."""
-    files = [pq.ParquetFile(path) for path in sorted(folder.iterdir())]
-    groups = [(file, i) for file in files for i in range(file.num_row_groups)]
-    held, size = [], 0
-    for place, g in enumerate(rng.permutation(len(groups)), 1):
-        held.append(groups[g][0].read_row_group(groups[g][1]))
-        size += held[-1].nbytes
-        if size >= memory // 2 or place == len(groups):
-            window = pa.concat_tables(held)
-            window = window.take(rng.permutation(len(window))).combine_chunks()
-            columns = [column.chunk(0) for column in window.columns]
-            columns = [c.to_numpy(zero_copy_only=False) if pa.types.is_primitive(c.type) else c for c in columns]
-            names = window.column_names
-            for start in range(0, len(window), batch):
-                yield {name: column[start : start + batch] for name, column in zip(names, columns, strict=True)}
-            held, size = [], 0
-
-
-def decode_alone(folder):
-    for path in folder.iterdir():
-        file = pq.ParquetFile(path)
-        for i in range(file.num_row_groups):
-            file.read_row_group(i)
 
 
 def petastorm_seconds(folder, window, rows):
@@ -72,50 +50,116 @@ def streaming(folder, window, rows):
     drain(itertools.islice(stream.with_format("numpy").shuffle(seed=0, buffer_size=window).iter(BATCH), rows // BATCH))
 
 
-def race(work, folder, peers, target, scale=None, batch=BATCH):
-    memory = decoded_bytes(folder) // 4
+def loops(folder, batch):
+    paths = sorted(folder.iterdir())
+    return {
+        "PyArrow loop": lambda: drain(pyarrow_loop(paths, batch)),
+        "Polars loop": lambda: drain(polars_loop(paths, batch)),
+    }
 
-    def epoch():  # From the paths on: the first scan is timed too.
-        loader = croupier.Loader(croupier.scan_parquet(folder), batch, shuffle=True, seed=0, memory=memory)
-        return [rows["id"].copy() for rows in loader]
+
+def race(work, folder, target, batch=BATCH, peers=None, filesystem=None, **options):
+    options = options or {"memory": decoded_bytes(folder) // 3, "interleave": GROUPS_IN_WINDOW}
+    column = pq.read_schema(next(folder.iterdir())).names[0]
+
+    def epoch():  # From the paths on, so that reading the footers is timed too.
+        scan = croupier.scan_parquet(folder, filesystem=filesystem)
+        return [rows[column].copy() for rows in croupier.Loader(scan, batch, shuffle=True, seed=0, **options)]
 
     def check(batches):
-        ids = np.concatenate(batches)
-        return np.array_equal(np.sort(ids), np.arange(len(pq.read_table(folder, columns=["id"]))))
+        return np.array_equal(np.sort(np.concatenate(batches)), np.sort(pq.read_table(folder, columns=[column])[0]))
 
-    return Race(
-        work,
-        epoch,
-        peers or {"a take loop": lambda: drain(take_loop(folder, memory, batch))},
-        check,
-        target,
-        scale or {},
-    )
+    return Race(work, epoch, peers or loops(folder, batch), check, target)
+
+
+def batch_for(kind):
+    return 64 if kind == "images" else 256 if kind in ("tokens", "embeddings", "documents", "chats") else BATCH
 
 
 @benchmark
 def parquet():
-    folder = parquet_set()
-    yield race("4e6 rows × 41 columns, groups of 125,000", folder, None, 2)
-    yield race("  beside decoding alone", folder, {"read_row_group": lambda: decode_alone(folder)}, 0.5)
-    yield race("With text and lists", parquet_set(varied=True), None, 2)
-    yield race("In 1,000 files", parquet_set(files=1000), None, 2)
-    yield race("4e5 rows × 501 columns", parquet_set(400_000, 500, 8, 10_000), None, 2)
-    yield race("In groups of 1e6 rows", parquet_set(files=4, group=10**6), None, None)
-    for kind, (work, *_) in ODD_SETS.items():
-        batch = 64 if kind == "images" else BATCH if kind in ("categories", "events") else 256
-        yield race(f"{work}, batch {batch}", odd_parquet_set(kind), None, 1, batch=batch)
+    yield race("4e6 rows × 41 columns of numbers", parquet_set(), 2)
+    for kind in ("clicks", "nulls", "tokens", "embeddings", "categories", "events"):
+        yield race(f"{ODD_SETS[kind][0]}, batch {batch_for(kind)}", odd_parquet_set(kind), 2, batch_for(kind))
+    yield race("4e6 rows of numbers, text and lists", parquet_set(varied=True), 2)
+    yield race("4e5 rows × 501 columns", parquet_set(400_000, 500, 8, 12_500), 2)
+    yield race("4e6 rows × 41 columns in 1,000 files", parquet_set(files=1000), 2)
+
+
+@benchmark
+def parquet_compressed():
+    for kind, codec in (
+        ("documents", "snappy"),
+        ("chats", "snappy"),
+        ("images", "snappy"),
+        ("clicks", "zstd"),
+        ("documents", "zstd"),
+    ):
+        folder, work = odd_parquet_set(kind, codec), ODD_SETS[kind][0] + ", Zstandard" * (codec == "zstd")
+        yield race(f"{work}, batch {batch_for(kind)}", folder, 1.5, batch_for(kind))
+        floor = {"reading and decompressing alone": decompression(folder)}
+        yield race(f"  the same {kind}", folder, 0.8, batch_for(kind), floor)
+
+
+@benchmark
+def parquet_defaults():
+    for writer in ("pandas", "Polars", "DuckDB"):
+        yield race(f"4 GB of clicks from {writer}", sorted_clicks(writer), 1.2, memory="1GiB")
+
+
+class SlowStore(pyarrow.fs.FSSpecHandler):
+    """Local files, of which each request takes 30 ms."""
+
+    def __init__(self):
+        super().__init__(fsspec.filesystem("file"))
+        self.bytes = 0
+
+    def open_input_file(self, path):
+        store = self
+
+        class File(io.FileIO):
+            def read(self, size=-1):
+                time.sleep(0.03)
+                store.bytes += len(data := super().read(size))
+                return data
+
+        return pa.PythonFile(File(path), "r")
+
+
+@benchmark
+def parquet_store():
+    sets = {"4e6 rows × 41 columns of numbers": parquet_set(), ODD_SETS["clicks"][0]: odd_parquet_set("clicks")}
+    for work, folder in sets.items():
+        store, paths = pyarrow.fs.PyFileSystem(SlowStore()), sorted(folder.iterdir())
+        yield race(
+            work, folder, 2, peers={"PyArrow loop": lambda: drain(pyarrow_loop(paths, BATCH, store))}, filesystem=store
+        )
+    for work, folder, options in (
+        ("interleave=4", parquet_set(), {"memory": decoded_bytes(parquet_set()) // 3, "interleave": 4}),
+        ("defaults, on 4 GB from pandas", sorted_clicks("pandas"), {}),
+        ("defaults, on 4 GB from DuckDB", sorted_clicks("DuckDB"), {}),
+    ):
+        scan = croupier.scan_parquet(folder, filesystem=pyarrow.fs.PyFileSystem(store := SlowStore()))
+        drain(croupier.Loader(scan, BATCH, shuffle=True, seed=0, **options))
+        fetched = store.bytes / sum(path.stat().st_size for path in folder.iterdir())
+        yield Figure(f"Bytes fetched with {work}", f"{fetched:.2f} × the files", "at most 1.5")
 
 
 @benchmark
 def parquet_peers():
     folder, window = parquet_set(), 500_000
     yield race(
-        "Beside Hugging Face", folder, {"Hugging Face streaming": lambda: streaming(folder, window, 4 * 10**6)}, 10
+        "Beside Hugging Face",
+        folder,
+        10,
+        peers={"Hugging Face streaming": lambda: streaming(folder, window, 4 * 10**6)},
     )
     if PETASTORM.exists():
         yield race(
-            "Beside petastorm", folder, {"petastorm": Timed(lambda: petastorm_seconds(folder, window, 4 * 10**6))}, 10
+            "Beside petastorm",
+            folder,
+            10,
+            peers={"petastorm": Timed(lambda: petastorm_seconds(folder, window, 4 * 10**6))},
         )
 
 
@@ -125,59 +169,41 @@ def parquet_memory():
         return peak_bytes(
             f"croupier.set_num_threads({threads})\n"
             f"scan = croupier.scan_parquet({str(folder)!r})\n"
-            f"for _ in croupier.Loader(scan, {batch}, shuffle=True, memory={memory}): pass"
+            f"for _ in croupier.Loader(scan, {batch}, shuffle=True, memory={memory}).repeat(2): pass"
         )
 
-    def figure(name, folder, varied, memory, **options):
-        base = min(peak(parquet_set(8000, varied=varied), 1 << 20) for _ in range(2))
-        grown = peak(folder, memory, **options) - base
-        return Figure(f"{name}, memory={memory >> 20} MiB", f"{grown / memory:.2f} × `memory`", "at most 1.5")
+    def figure(name, folder, memory, **options):
+        base = min(peak(parquet_set(8000, varied=True), 1 << 20) for _ in range(2))
+        grown = peak(folder, memory << 20, **options) - base
+        return Figure(f"{name}, memory={memory} MiB", f"{grown / (memory << 20):.2f} × `memory`", "1.5, and a page")
 
-    for name, varied, memory, options in (
-        ("Four times the budget", False, 160 << 20, {}),
-        ("Forty times the budget", False, 64 << 20, {"rows": 16_000_000, "files": 32, "group": 50_000}),
-        ("With text and lists", True, 256 << 20, {}),
-        ("In 1,000 files", False, 64 << 20, {"files": 1000}),
-        ("In groups of 1e6 rows", False, 64 << 20, {"files": 4, "group": 10**6}),
-    ):
-        yield figure(name, parquet_set(**options, **({"varied": True} if varied else {})), varied, memory)
-    yield figure("With text and lists, on 8 threads", parquet_set(varied=True), True, 256 << 20, threads=8)
-    yield figure("With text and lists, in sliced groups", parquet_set(varied=True), True, 64 << 20)
-    for kind in ("documents", "images"):
-        yield figure(ODD_SETS[kind][0], odd_parquet_set(kind), True, 128 << 20, batch=64)
+    yield figure("Numbers, five times the budget", parquet_set(), 128)
+    yield figure("Numbers that just fit", parquet_set(), 650)
+    yield figure("In 1,000 files", parquet_set(files=1000), 128)
+    yield figure("501 columns", parquet_set(400_000, 500, 8, 12_500), 128)
+    yield figure("Numbers, text and lists", parquet_set(varied=True), 128)
+    yield figure("The same, on 16 threads", parquet_set(varied=True), 128, threads=16)
+    for kind in ("tokens", "documents", "chats", "images"):
+        yield figure(ODD_SETS[kind][0], odd_parquet_set(kind), 128, batch=batch_for(kind))
+    yield figure("Documents sorted by length, in one row group", skewed_documents(), 128, batch=16)
+    for writer, memory in itertools.product(("pandas", "Polars", "DuckDB"), (128, 1024)):
+        yield figure(f"4 GB of clicks from {writer}", sorted_clicks(writer), memory)
 
 
 @benchmark
 def mixing():
-    """The order does not depend on the values, so a column of labels stands for rows of 164 bytes."""
-
-    def distance(path, memory):
-        batches = croupier.Loader(croupier.scan_parquet(path), 512, shuffle=True, seed=0, memory=memory, drop_last=True)
-        return np.mean(
-            [
-                np.abs(np.bincount(b["label"], minlength=10) / 512 - 0.1).sum() / 2
-                for b in itertools.islice(batches, 0, None, 7)
-            ]
-        )
-
-    rows = 100_000_000
-    for group in (25_000, 125_000, 1_000_000):
-        path = scratch() / f"labels-{group}.parquet"
-        pq.write_table(
-            pa.table({"label": np.repeat(np.arange(10, dtype=np.int8), rows // 10)}), path, row_group_size=group
-        )
-        full = distance(path, "1GiB")
-        for budget in (1, 4):
-            memory = (budget << 30) // 164
-            blocks = memory * 2 // 5 // group
-            target = "1.25x" if blocks >= 60 else ""
-            with mock.patch("croupier.order.windows.reader_allowance", lambda _: 0):  # As for 41 columns: no slicing.
-                found = distance(path, memory)
-            yield Figure(
-                f"Groups of {group:,} rows, {budget} GiB: {blocks} in a window",
-                f"{found:.3f}, {found / full:.2f}x",
-                target,
-            )
+    for writer in ("pandas", "Polars", "DuckDB"):
+        scan = croupier.scan_parquet(sorted_clicks(writer))
+        for options in ({}, {"interleave": 128}):
+            distances = []
+            for seed in range(3):
+                batches = croupier.Loader(scan, 512, shuffle=True, seed=seed, drop_last=True, **options)
+                counts = np.array([np.bincount(batch["label"], minlength=13) for batch in batches])
+                full = rng.multinomial(512, shares := counts.sum(axis=0) / counts.sum(), len(counts))
+                distances.append([np.abs(own / 512 - shares).sum(axis=1).mean() / 2 for own in (counts, full)])
+            ours, ideal = np.mean(distances, axis=0)
+            setting = "interleave=128" if options else "by default"
+            yield Figure(f"From {writer}, {setting}", f"{ours:.3f}, {ours / ideal:.2f}x", "" if options else "1.8x")
 
 
 @benchmark

@@ -1,7 +1,8 @@
-"""Generated files that benchmarks read. They are written once for each run, to a temporary folder."""
+"""Generated files that benchmarks read. They go to a temporary folder, or stay in the one that BENCH_DATA names."""
 
 import atexit
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,8 @@ import pyarrow.parquet as pq
 
 @functools.cache
 def scratch():
+    if "BENCH_DATA" in os.environ:
+        return Path(os.environ["BENCH_DATA"])
     folder = Path(tempfile.mkdtemp(prefix="croupier-bench-"))
     atexit.register(shutil.rmtree, folder)
     return folder
@@ -45,6 +48,19 @@ def parquet_set(rows=4_000_000, columns=40, files=8, group=125_000, varied=False
             table["tokens"] = pa.ListArray.from_arrays(offsets, rng.integers(0, 50_000, offsets[-1], np.int32))
         pq.write_table(pa.table(table), folder / f"{file:04}.parquet", row_group_size=group)
     return folder
+
+
+def clicks(rng, rows, nulls=0):
+    """A label, 13 counts, and 26 hashed keys that have from ten to ten million values."""
+    mask = lambda: rng.random(rows) < nulls if nulls else None
+    table = {"label": (rng.random(rows) < 0.25).astype(np.int32)}
+    table |= {
+        f"count{i}": pa.array(rng.zipf(1.5, rows).clip(0, 10**5).astype(np.float32), mask=mask()) for i in range(13)
+    }
+    for i, values in enumerate(np.geomspace(10, 1e7, 26).astype(int)):
+        keys = (rng.zipf(1.2, rows) % values).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        table[f"key{i}"] = pa.array(keys.view(np.int64), mask=mask())
+    return table
 
 
 def _categories(rng, rows):
@@ -91,26 +107,63 @@ def _events(rng, rows):
 
 
 ODD_SETS = {
+    "clicks": ("4e6 clicks × 41 columns", clicks, 4_000_000),
+    "nulls": ("The same, with a tenth null", functools.partial(clicks, nulls=0.1), 4_000_000),
+    "tokens": ("4.8e5 lists of 310 tokens", _tokens, 480_000),
+    "embeddings": ("4e5 vectors of 384 floats", _embeddings, 400_000),
     "categories": ("3.2e6 rows × 12 columns of categories", _categories, 3_200_000),
-    "images": ("9,600 images of 37 KB", _images, 9600),
-    "embeddings": ("2e5 vectors of 384 floats", _embeddings, 200_000),
-    "tokens": ("2.4e5 lists of 310 tokens", _tokens, 240_000),
-    "documents": ("1.6e5 documents of 2 KB", _documents, 160_000),
-    "chats": ("3.2e5 chats, as lists of structs", _chats, 320_000),
     "events": ("1.2e7 events with timestamps", _events, 12_000_000),
+    "documents": ("3.2e5 documents of 2 KB", _documents, 320_000),
+    "chats": ("6.4e5 chats, as lists of structs", _chats, 640_000),
+    "images": ("19,200 images of 37 KB", _images, 19_200),
 }
 
 
-def odd_parquet_set(kind):
+def odd_parquet_set(kind, compression="snappy"):
     """32 row groups with an `id` and other columns than plain numbers. The images do not compress."""
-    folder, rng = scratch() / kind, np.random.default_rng(0)
+    folder, rng = scratch() / f"{kind}-{compression}", np.random.default_rng(0)
     if folder.exists():
         return folder
     folder.mkdir()
     make, each = ODD_SETS[kind][1], ODD_SETS[kind][2] // 4
     for file in range(4):
         table = pa.table({"id": np.arange(file * each, (file + 1) * each)} | make(rng, each))
-        pq.write_table(table, folder / f"{file:04}.parquet", row_group_size=each // 8)
+        pq.write_table(table, folder / f"{file:04}.parquet", row_group_size=each // 8, compression=compression)
+    return folder
+
+
+def skewed_documents():
+    """1.3 GB of text in one row group, whose last rows are a hundred times as long as most."""
+    if not (path := scratch() / "skewed.parquet").exists():
+        rng = np.random.default_rng(0)
+        offsets = np.r_[0, np.sort(rng.lognormal(7, 1.5, 400_000).astype(int).clip(1, 300_000)).cumsum()]
+        letters = pa.py_buffer(rng.integers(97, 101, offsets[-1], np.uint8))
+        text = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), letters])
+        pq.write_table(pa.table({"text": text}), path, write_batch_size=16)
+    return path
+
+
+def sorted_clicks(writer, rows=15_000_000, files=4):
+    """4 GB of clicks as a writer saves them by default, sorted into 13 classes of unequal sizes."""
+    import duckdb
+    import polars as pl
+
+    folder, rng = scratch() / f"sorted-{writer}", np.random.default_rng(0)
+    if folder.exists():
+        return folder
+    folder.mkdir()
+    ends = np.cumsum(shares := rng.random(13) + 0.1) / shares.sum() * rows
+    for file, ids in enumerate(np.array_split(np.arange(rows), files)):
+        table, path = (
+            pa.table(clicks(rng, len(ids)) | {"label": ends.searchsorted(ids).astype(np.int32)}),
+            folder / f"{file}.parquet",
+        )
+        if writer == "pandas":
+            table.to_pandas().to_parquet(path)
+        elif writer == "Polars":
+            pl.from_arrow(table).write_parquet(path)
+        else:
+            duckdb.from_arrow(table).write_parquet(str(path))
     return folder
 
 

@@ -11,7 +11,8 @@ from croupier.order.span import Span
 from croupier.order.windows import LEAST_PLACES, WindowRule, row_order
 from croupier.rows.arrow_types import plain_type
 from croupier.runtime.budget import LoaderBudget
-from croupier.runtime.memory import FRESH, Arena, Array
+from croupier.runtime.memory import FRESH, Array
+from croupier.runtime.regions import Arena
 from croupier.sources.parquet.columns import Selection
 from croupier.sources.parquet.source import ParquetSource
 

@@ -13,7 +13,8 @@ from croupier.rows.arrow_types import plain_type
 from croupier.rows.records import PackedRows, RecordLayout, arrow_field
 from croupier.rows.text_references import is_referenced
 from croupier.runtime.budget import LoaderBudget, ShuffleBudget
-from croupier.runtime.memory import FRESH, Allocator, Arena, Array, MappedPool, OutOfRoom
+from croupier.runtime.memory import FRESH, Allocator, Array, MappedPool
+from croupier.runtime.regions import Arena, OutOfRoom
 from croupier.sources.parquet.blocks import BlockReader
 from croupier.sources.parquet.packing import Target
 from croupier.sources.parquet.survey import Survey

@@ -23,7 +23,8 @@ from croupier.rows.base import Rows, join
 from croupier.rows.chunks import ChunkIndex
 from croupier.rows.layout import row_cost
 from croupier.rows.text_references import REFERENCE, is_referenced, resolved, texts
-from croupier.runtime.memory import FRESH, Allocator, Arena, Array, address
+from croupier.runtime.memory import FRESH, Allocator, Array, address
+from croupier.runtime.regions import Arena
 from croupier.runtime.threads import parallel_ranges
 
 _BYTE, _FLAGS = np.dtype(np.uint8), np.dtype(np.uint16)

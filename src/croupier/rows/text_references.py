@@ -24,7 +24,8 @@ from croupier.rows.arrow_types import (
     view_of,
 )
 from croupier.rows.numeric import validity
-from croupier.runtime.memory import Allocator, Arena, Array, address
+from croupier.runtime.memory import Allocator, Array, address
+from croupier.runtime.regions import Arena
 from croupier.runtime.threads import parallel_ranges
 
 REFERENCE = np.dtype(np.int64)

@@ -4,9 +4,7 @@ import contextlib
 import ctypes
 import math
 import mmap
-import threading
 import weakref
-from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,7 +21,7 @@ _word_at = ctypes.c_ssize_t.from_address
 # Below this, malloc reuses memory by itself, and faster. It gives larger blocks back when many are freed together.
 _LEAST_POOLED = 1 << 13
 _LEAST_MAPPED = 1 << 18  # A process may have only some tens of thousands of mappings.
-_LEAST_HUGE = 1 << 25  # In a smaller buffer, the unused part of its last huge page would count.
+_LEAST_HUGE = 1 << 23  # In a smaller buffer, the unused part of its last huge page would count.
 
 
 def _address_in_header(array: Array) -> int:
@@ -60,6 +58,15 @@ def aligned(size: int) -> Array:
     return block[skip : skip + size]
 
 
+def mapped(size: int) -> mmap.mmap:
+    """Return memory straight from the system, which costs nothing until it is written."""
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if size >= _LEAST_HUGE:
+        with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
 def thread_rows(threads: int, length: int, dtype: Any = np.int64) -> Array:
     """Return a row of zeros for each thread. No two share a cache line, which their cores would pass to and fro."""
     return np.zeros((threads, length + 2 * _LINE // np.dtype(dtype).itemsize), dtype)[:, :length]
@@ -86,9 +93,8 @@ class BufferPool(Allocator):
     buffer, so nothing that anyone can still reach is overwritten.
     """
 
-    def __init__(self, spare: int = 0, sizes_per_doubling: int = 8) -> None:
-        """Sizes are rounded up, so that similar ones share buffers."""
-        self.spare, self._size_bits = spare, sizes_per_doubling.bit_length()
+    def __init__(self, spare: int = 0) -> None:
+        self.spare = spare
         self._lent = 0
         self._idle: dict[int, list[Any]] = {}
         self._idle_bytes = 0
@@ -105,7 +111,7 @@ class BufferPool(Allocator):
         size = math.prod(shape) * dtype.itemsize
         if size < _LEAST_POOLED or dtype.hasobject:
             return np.empty(shape, dtype)
-        size += -size % (1 << size.bit_length() - self._size_bits)
+        size += -size % (1 << size.bit_length() - 4)  # Sizes that are within an eighth of each other share buffers.
         try:
             buffer = self._idle[size].pop()
             self._idle_bytes -= size
@@ -144,13 +150,7 @@ class MappedPool(BufferPool):
     """A mapped pool returns what it lets go to the system, where malloc would keep it for each thread."""
 
     def _allocate(self, size: int) -> Array:
-        if size < _LEAST_MAPPED:
-            return aligned(size)
-        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-        if size >= _LEAST_HUGE:
-            with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
-                pages.madvise(mmap.MADV_HUGEPAGE)
-        return np.frombuffer(pages, np.uint8)
+        return aligned(size) if size < _LEAST_MAPPED else np.frombuffer(mapped(size), np.uint8)
 
 
 class Holder(Allocator):
@@ -162,49 +162,3 @@ class Holder(Allocator):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         self.arrays.append(np.empty(shape, dtype))
         return self.arrays[-1]
-
-
-class OutOfRoom(Exception):
-    """An arena was asked for more than its limit."""
-
-
-class Arena(Allocator):
-    """An arena cuts arrays from a few large blocks, for any thread, and keeps them all alive."""
-
-    def __init__(self, pool: Allocator, expected: int, limit: int | None) -> None:
-        """The first block has the `expected` bytes. Going beyond `limit` raises `OutOfRoom`."""
-        self._pool, self._expected, self._limit = pool, max(expected, _LEAST_POOLED), limit
-        self._blocks: list[Array] = []
-        self._free, self._lock = np.empty(0, np.uint8), threading.Lock()
-        self.ranges = np.empty((0, 2), np.int64)
-        """Each block has a row here, with the addresses at which it starts and stops."""
-        self.used = 0
-
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        size = math.prod(shape) * dtype.itemsize
-        padded = size + -size % _LINE
-        with self._lock:
-            self._use(padded)
-            free = self._free
-            if padded > len(free):
-                usual = max(self._expected, self.used) // 8 if self._blocks else self._expected
-                self._blocks.append(free := self._pool.empty((max(padded, usual),), free.dtype))
-                self.ranges = np.vstack([self.ranges, (address(free), address(free) + len(free))])
-            if free is self._free or len(free) - padded > len(self._free):
-                self._free = free[padded:]
-        return free[:size].view(dtype).reshape(shape)
-
-    def has(self, place: int) -> bool:
-        """Return whether an address lies in the arena."""
-        return any(start <= place < stop for start, stop in self.ranges.tolist())
-
-    def count(self, buffers: Iterable[Any]) -> None:
-        """Count those of some Arrow buffers that lie elsewhere as used, since they are kept as long as the arena."""
-        size = sum(buffer.size for buffer in buffers if not self.has(buffer.address))
-        with self._lock:
-            self._use(size)
-
-    def _use(self, size: int) -> None:
-        self.used += size
-        if self._limit is not None and self.used > self._limit:
-            raise OutOfRoom

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 from croupier.order.windows import Block, GroupSizes
 from croupier.rows.base import Rows
 from croupier.runtime.budget import LoaderBudget
-from croupier.runtime.memory import Arena, Array
+from croupier.runtime.memory import Array
+from croupier.runtime.regions import Arena
 
 
 class WindowReader(Protocol):

@@ -19,9 +19,10 @@ from croupier.order.windows import Block, Rule, WindowRule, row_order
 from croupier.rows.base import Rows
 from croupier.runtime.budget import LoaderBudget
 from croupier.runtime.lazy import cached_property
-from croupier.runtime.memory import Arena, MappedPool, OutOfRoom
+from croupier.runtime.memory import MappedPool
 from croupier.runtime.pool import TaskQueue
 from croupier.runtime.prefetch import Prefetcher
+from croupier.runtime.regions import Arena, OutOfRoom
 from croupier.sources.base import Scan, WindowReader
 
 

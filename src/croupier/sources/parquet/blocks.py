@@ -14,8 +14,9 @@ from croupier.kernels.cpu.parquet import tables as t
 from croupier.order.windows import Block
 from croupier.rows.records import Packer, RecordLayout
 from croupier.runtime.budget import LoaderBudget
-from croupier.runtime.memory import Arena, Array, MappedPool
+from croupier.runtime.memory import Array
 from croupier.runtime.pool import TaskQueue, is_closing
+from croupier.runtime.regions import Arena, Heap
 from croupier.runtime.threads import get_num_threads, serially
 from croupier.sources.downloads import Downloads, Wanted
 from croupier.sources.parquet.footers import page_counts
@@ -28,6 +29,7 @@ from croupier.sources.storage import REQUESTS
 _MOST_ROUND_BYTES, _LEAST_ROUND_BYTES = 1 << 22, 1 << 19
 _ROUNDS_IN_FLIGHT = 5  # A round's pages are held as stored, joined and decompressed, and their cells twice.
 _LEAST_JOB_PAGES = 8
+_MOST_HEAP_BYTES = 1 << 30
 
 
 class Cancelled(Exception):
@@ -66,7 +68,7 @@ class BlockReader:
         self._columns, self._storage = survey.columns, survey.columns.files.storage
         share = budget.decoding // (_ROUNDS_IN_FLIGHT * get_num_threads())
         self._round_bytes = min(max(share, _LEAST_ROUND_BYTES), _MOST_ROUND_BYTES)
-        self._scratch = MappedPool(budget.decoding // 2, sizes_per_doubling=2)
+        self._scratch = Heap(min(budget.decoding + budget.kept_pages, _MOST_HEAP_BYTES))
         self._units: dict[Any, list[Unit]] = {}
         self._parked: dict[tuple[int, int, Unit], PageCursor] = {}
         self._downloads: Downloads | None = None

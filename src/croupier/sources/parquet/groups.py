@@ -10,7 +10,8 @@ from croupier.kernels.cpu.parquet import tables as t
 from croupier.rows.arrow_types import as_int64_array, has_text, plain_type, view_of
 from croupier.rows.text_references import by_reference, reference_type, resolved, text_bytes
 from croupier.runtime.lazy import cached_property
-from croupier.runtime.memory import FRESH, Allocator, Arena, Array, Holder
+from croupier.runtime.memory import FRESH, Allocator, Array, Holder
+from croupier.runtime.regions import Arena
 from croupier.sources.parquet.leaves import Decoded
 from croupier.sources.parquet.nesting import Nesting
 from croupier.sources.parquet.pages import Access, PageCursor, PageIndex

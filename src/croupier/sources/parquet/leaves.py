@@ -12,7 +12,8 @@ from croupier.kernels.cpu.parquet import values as kernels
 from croupier.kernels.cpu.parquet.pages import locate_rows
 from croupier.rows.arrow_types import fixed_width, numpy_type, plain_type
 from croupier.rows.text_references import REFERENCE, is_referenced, texts
-from croupier.runtime.memory import FRESH, Allocator, Arena, Array, address, bytes_at
+from croupier.runtime.memory import FRESH, Allocator, Array, address, bytes_at
+from croupier.runtime.regions import Arena
 from croupier.sources.parquet.errors import Damage, check
 from croupier.sources.parquet.pages import PageCursor
 

@@ -16,7 +16,8 @@ from croupier.rows.base import Rows, rows_of
 from croupier.rows.numeric import as_dense, filled
 from croupier.rows.records import Field, PackedRows, RecordLayout, arrow_field
 from croupier.runtime.budget import LoaderBudget
-from croupier.runtime.memory import FRESH, Allocator, Arena, Array
+from croupier.runtime.memory import FRESH, Allocator, Array
+from croupier.runtime.regions import Arena
 from croupier.sources.parquet.blocks import BlockReader
 from croupier.sources.parquet.columns import Column, Selection
 from croupier.sources.parquet.estimates import constant_width
