@@ -101,14 +101,14 @@ def decompression(paths):
 
 
 def _pages(reader, leaf, row):
-    chunk, cursor = reader.chunks[leaf], reader.cursor([leaf], row[None])
+    chunk, cursor = reader.chunks[leaf], reader.cursor(row[None])
     start, size = chunk[[t.CHUNK_START, t.CHUNK_SIZE]].tolist()
     stored = np.r_[
         reader.columns.files.storage.read(reader.file.path, start, start + size), np.zeros(t.SLACK, np.uint8)
     ]
-    cursor.leaves[0, [t.LEAF_READ_AT, t.LEAF_READ_SIZE]] = stored.ctypes.data, size
+    cursor.leaves[0, t.LEAF_READ_SIZE] = size
     pages = np.empty((size // 64 + 8, t.PAGE_COLUMNS), np.int64)
-    pages = pages[: list_pages(cursor.leaves, HEADER, 0, 2**62, 2**62, pages)]
+    pages = pages[: list_pages(cursor.leaves, stored.ctypes.data, HEADER, (0, 0, -1), (2**62, 2**62), pages)[0]]
     packed = pages[pages[:, t.PAGE_COMPRESSED] == 1][:, [t.PAGE_VALUES, t.PAGE_VALUES_SIZE, t.PAGE_RAW_SIZE]]
     decompress = {1: cramjam.snappy.decompress_raw_into, 6: cramjam.zstd.decompress_into}[chunk[t.CHUNK_CODEC]]
     return start, size, decompress, (packed - (stored.ctypes.data, 0, 0)).tolist()

@@ -16,8 +16,8 @@ from croupier.runtime.budget import LoaderBudget, ShuffleBudget
 from croupier.runtime.memory import FRESH, Allocator, Array, MappedPool
 from croupier.runtime.regions import Arena, OutOfRoom
 from croupier.sources.parquet.blocks import BlockReader
-from croupier.sources.parquet.packing import Target
 from croupier.sources.parquet.survey import Survey
+from croupier.sources.parquet.targets import Target
 
 
 class Packing:

@@ -41,7 +41,7 @@ def _growth(reader: GroupReader, field: Any) -> int:
         raw, stated = reader.chunks[nesting.leaves][is_text][:, [t.CHUNK_RAW_SIZE, t.CHUNK_TEXT_SIZE]].T
         if (stated >= 0).all():
             return int((stated - raw).sum())
-        cursor, size = reader.cursor(nesting.leaves, nesting.table), 0
+        cursor, size = reader.cursor(nesting.table), 0
         for array in reader.references(field, 0, reader.rows, cursor):
             size, leaves = size + text_bytes(array, field.type), cursor.leaves[is_text]
             if (leaves[:, t.LEAF_CODES] < leaves[:, t.LEAF_VALUES]).all() and t.HAS_PREFIXES not in stated:

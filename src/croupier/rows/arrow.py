@@ -1,6 +1,7 @@
 """Arrow arrays, chunked or not. Common layouts are gathered straight from their buffers, the rest by PyArrow."""
 
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -61,8 +62,7 @@ class ArrowRows(Rows):
 
     @cached_property
     def row_bytes(self) -> int:  # type: ignore[override]
-        sample = self.data.slice(0, 4096)
-        return fixed_width(self.data.type) or stored_bytes(sample) // (len(sample) or 1) + 1
+        return fixed_width(self.data.type) or stored_bytes(sample := self.data[:4096]) // (len(sample) or 1) + 1
 
     @cached_property
     def _column(self) -> "_Column":
@@ -95,6 +95,9 @@ class ArrowRows(Rows):
 
     def part(self, start: int, stop: int) -> Any:
         return super().part(start, stop) if self._unchunk else self.data.slice(start, stop - start)
+
+    def cut(self, size: int) -> Iterable[Any]:
+        return super().cut(size) if self._unchunk else map(self.data.slice, range(0, self.length, size), repeat(size))
 
     def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         joined = _chunked(parts, self.data.type)

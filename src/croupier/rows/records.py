@@ -61,10 +61,12 @@ class RecordLayout:
         self.places: dict[str | int, tuple[int, int]] = {}
         """This has the record and offset of each field, and under a record's number those of its flags."""
         self.bits: dict[str, int] = {}
+        self.field_bytes: list[int] = []
         sizes = []
         for record, names in enumerate(_bundles(self.fields)):
             *offsets, size = itertools.accumulate((fields[name].width for name in names), initial=0)
             self.places |= {name: (record, offset) for name, offset in zip(names, offsets, strict=True)}
+            self.field_bytes.append(size)
             if flagged := [name for name in names if fields[name].flagged]:
                 self.bits |= {name: bit for bit, name in enumerate(flagged)}
                 self.places[record], size = (record, size), size + _FLAGS.itemsize
@@ -82,6 +84,8 @@ class RecordLayout:
             columns.append(column)
         self.texts = [name for name, field in fields.items() if field.kind is not None and is_referenced(field.kind)]
         self.in_arrow = [name for name, field in fields.items() if field.kind is not None and name not in self.texts]
+        self.leaves = len(fields) + 3 * len(self.in_arrow) + 8 * len(self.texts) + 32 * len(loose)
+        """A gather makes about as many calls as it would for so many NumPy arrays."""
 
 
 def _bundles(fields: Mapping[str, Field]) -> list[list[str]]:
@@ -118,18 +122,20 @@ class Packer:
         self._locks = [threading.Lock() for _ in self._stores]
         self._chunks: dict[str, dict[int, Any]] = {name: {} for name in layout.loose}
 
-    def write(self, table: Array, addresses: Any, at: int, count: int) -> None:
-        """Copy `count` rows of the columns that a `table_of` describes, from their addresses to row `at` on."""
+    def write(self, table: Array, addresses: Any, at: int, count: int, entire: bool = False) -> None:
+        """Copy `count` rows of the columns that a `table_of` describes, from their addresses to row `at` on.
+
+        `entire` says that their records have no other columns.
+        """
         table = table.copy()
         table[kernels.ADDRESS] = addresses
-        kernels.pack_records(table, count, self._bases, self.layout.sizes, at)
+        kernels.pack_records(table, count, self._bases, self.layout.sizes, at, entire)
 
-    def mark_nulls(self, record: int, bits: Array, levels: Array, greatest: Array, at: int, count: int) -> None:
-        """Say of some flagged fields that they are null where their bytes at `levels` are below `greatest`."""
+    def merge_flags(self, record: int, flags: Array, mask: int, at: int) -> None:
+        """Write the bits in `mask` of a record's flags, from row `at` on, while other threads may write the others."""
         size = int(self.layout.sizes[record])
         with self._locks[record]:
-            target = int(self._bases[record]) + at * size + self.layout.places[record][1]
-            kernels.mark_nulls(levels, greatest, bits, count, target, size)
+            kernels.merge_flags(flags, mask, int(self._bases[record]) + at * size + self.layout.places[record][1], size)
 
     def add(self, name: str, at: int, array: Any) -> None:
         """Keep an array as the rows of a loose column from `at` on."""
@@ -153,7 +159,7 @@ class PackedRows(Rows):
     def __init__(self, layout: RecordLayout, data: Any, arena: Arena | None = None) -> None:
         """`arena` has the memory that the table's references point to."""
         self._layout, self.data, self.length, self._arena = layout, data, len(data), arena
-        self.leaves, count = len(layout.fields) + len(layout.loose), len(layout.sizes)
+        self.leaves, count = layout.leaves, len(layout.sizes)
         batches = [batch for batch in data.select(range(count)).to_batches() if len(batch)] if count else []
         self._index = ChunkIndex(list(map(len, batches)) or [0])
         firsts = [[own.buffers()[1].address + own.offset * own.type.byte_width for own in b.columns] for b in batches]

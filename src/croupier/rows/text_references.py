@@ -4,6 +4,7 @@ In such an array each text is an int64, a map is a list of structs, and an exten
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -135,7 +136,7 @@ def text_bytes(array: Any, kind: Any) -> int:
 
 def resolved(array: Any, kind: Any, allocator: Allocator) -> Any:
     """Return the array of the type `kind` that an array of references stands for."""
-    if array.type == kind and reference_type(kind) == kind:
+    if array.type == kind:
         return array
 
     def resolve(leaf: Any, own: Any) -> Any:
@@ -144,22 +145,28 @@ def resolved(array: Any, kind: Any, allocator: Allocator) -> Any:
     return _rebuilt(array, kind, kind, resolve, False)
 
 
+@lru_cache
+def _layout_of(kind: Any) -> tuple[Any, int]:
+    """Return the plain type of some text, and the size of its offsets."""
+    return (plain := plain_type(kind)), offset_type(plain).itemsize
+
+
 def texts(columns: Sequence[Array], kinds: Sequence[Any], allocator: Allocator, nullable: bool = True) -> list[Any]:
     """Return the Arrow arrays that some columns of references, all of one length, stand for."""
-    count, plain = len(columns[0]), list(map(plain_type, kinds))
-    offsets = [allocator.empty((count + 1,), offset_type(kind)) for kind in plain]
-    table = np.array([[address(c), address(o), o.itemsize, 0, 0, 0] for c, o in zip(columns, offsets, strict=True)])
+    count, plain = len(columns[0]), list(map(_layout_of, kinds))
+    offsets = allocator.several([(count + 1) * size for _, size in plain])
+    table = np.array([[address(c), address(o), p[1], 0, 0, 0] for c, o, p in zip(columns, offsets, plain, strict=True)])
     kernels.measure_text(table, count)
-    sizes, nulls = table[:, kernels.BYTES].tolist(), table[:, kernels.NULLS].tolist()
-    if any(size >= 2**31 and own.itemsize == 4 for size, own in zip(sizes, offsets, strict=True)):
+    sizes, nulls = table[:, kernels.BYTES :].T.tolist()
+    if any(size >= 2**31 and own == 4 for size, (_, own) in zip(sizes, plain, strict=True)):
         raise Overflow
-    values = [allocator.empty((size + kernels.SLACK,), _BYTE) for size in sizes]
+    values = allocator.several([size + kernels.SLACK for size in sizes])
     table[:, kernels.TEXT] = list(map(address, values))
     parallel_ranges(lambda a, b: kernels.copy_text(table[a:b], count), len(table), sum(sizes) / len(table) / 8)
     arrays = []
     for i, kind in enumerate(kinds):
         valid = pa.py_buffer(np.packbits(columns[i] != 0, bitorder="little")) if nulls[i] and nullable else None
         buffers = [valid, pa.py_buffer(offsets[i]), pa.py_buffer(values[i][: sizes[i]])]
-        array = pa.Array.from_buffers(plain[i], count, buffers)
-        arrays.append(array if plain[i] is kind else array.cast(kind))
+        array = pa.Array.from_buffers(plain[i][0], count, buffers)
+        arrays.append(array if plain[i][0] == kind else array.cast(kind))
     return arrays

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import math
 import mmap
 import weakref
@@ -78,6 +79,14 @@ class Allocator:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
 
+    def several(self, sizes: list[int]) -> list[Array]:
+        """Return arrays of some numbers of bytes. They share a buffer, unless the consumer keeps only some of them."""
+        if len(sizes) == 1 or self.is_overdrawn():
+            return [self.empty((size,), np.dtype(np.uint8)) for size in sizes]
+        starts = list(itertools.accumulate((size + -size % _LINE for size in sizes), initial=0))
+        room = self.empty((starts[-1],), np.dtype(np.uint8))
+        return [room[start : start + size] for start, size in zip(starts, sizes, strict=False)]
+
     def is_overdrawn(self) -> bool:
         """Return whether much more is in use than the work needs, because the consumer keeps parts of it."""
         return False
@@ -111,7 +120,10 @@ class BufferPool(Allocator):
         size = math.prod(shape) * dtype.itemsize
         if size < _LEAST_POOLED or dtype.hasobject:
             return np.empty(shape, dtype)
-        size += -size % (1 << size.bit_length() - 4)  # Sizes that are within an eighth of each other share buffers.
+        step = 1 << size.bit_length() - 4  # Sizes that are within an eighth of each other share buffers.
+        size += -size % step
+        if not self._idle.get(size):  # Sizes that vary would otherwise keep idle buffers for each step.
+            size = next((other for other in (size + step, size + 2 * step) if self._idle.get(other)), size)
         try:
             buffer = self._idle[size].pop()
             self._idle_bytes -= size

@@ -12,7 +12,7 @@ from croupier.rows.arrow_types import plain_type
 from croupier.rows.text_references import resolved
 from croupier.runtime.memory import FRESH
 from croupier.sources.parquet.groups import GroupReader
-from croupier.sources.parquet.pages import PageIndex
+from croupier.sources.parquet.index import PageIndex
 
 
 def values(array):
@@ -28,7 +28,9 @@ def check_ranges(path, table, rng):
     for group in scan.survey.groups[:4]:
         wanted = table[sum(scan.columns.files.files[0].group_rows[: group.number]) :]
         for field in scan.schema:
-            field, index = field.with_type(plain_type(field.type)), PageIndex()
+            field = field.with_type(plain_type(field.type))
+            nesting = GroupReader(scan.columns, group).nesting(field)
+            index = PageIndex(len(nesting.table))
             for turn in range(4):
                 reader = GroupReader(scan.columns, group, FRESH, pick(rng, [1, 300, 5000, 1 << 20]))
                 reader.access = reader.access._replace(skipped_bytes=pick(rng, [0, 1 << 14, 1 << 20]))
@@ -36,8 +38,7 @@ def check_ranges(path, table, rng):
                     sorted(rng.choice(reader.rows + 1, 2, replace=False).tolist()) if turn else (0, reader.rows)
                 )
                 stop = min(stop, start + 50) if reader.access.round_bytes < 1000 else stop
-                nesting = reader.nesting(field)
-                cursor = reader.cursor(nesting.leaves, nesting.table, index if turn else None)
+                cursor = reader.cursor(nesting.table, index if turn else None)
                 got = [resolved(part, field.type, FRESH) for part in reader.references(field, start, stop, cursor)]
                 got = pa.chunked_array(got)
                 got.validate(full=True)

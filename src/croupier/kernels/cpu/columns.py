@@ -8,7 +8,7 @@ from croupier.kernels.cpu.simd import scratch
 from croupier.runtime.memory import Array
 
 _AHEAD = 16
-_LEAD, _RING = 48, 64  # Offsets are prefetched this far ahead, and their chunks wait in a ring.
+_LEAD, _RING = 112, 128  # Offsets are prefetched this far ahead, and their chunks wait in a ring.
 _SHORT, _PAGE = 32, 4096  # No system has smaller pages.
 
 

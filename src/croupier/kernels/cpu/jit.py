@@ -11,16 +11,16 @@ import numba
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they do without Numba's runtime, whose reference counts would end up in hot loops.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, nogil: bool = True) -> F:
     """Compile `function` on its first call, to run without the GIL, and keep the code on disk.
 
     A kernel made by a factory may close over ints, floats, strings and tuples of them, which become constants.
     """
     _name_after_constants(function)
-    dispatcher = _without_literals(numba.njit(**_OPTIONS)(function))
+    dispatcher = _without_literals(numba.njit(nogil=nogil, **_OPTIONS)(function))
     try:
         from croupier.kernels.cpu.cache import attach
     except (ImportError, AttributeError):  # Numba's internals have changed, so its own cache must do.
@@ -29,6 +29,11 @@ def kernel(function: F) -> F:
     else:
         attach(dispatcher)
     return cast(F, dispatcher)
+
+
+def brief_kernel(function: F) -> F:
+    """Make a kernel that keeps the GIL, since it is done sooner than another thread could take that over."""
+    return kernel(function, nogil=False)
 
 
 def inline(function: F) -> F:

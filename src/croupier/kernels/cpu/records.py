@@ -5,9 +5,9 @@ A table of columns has the rows that are named below, and is sorted by record an
 
 from croupier.kernels.cpu.addresses import chunk_of
 from croupier.kernels.cpu.gather import copy_row
-from croupier.kernels.cpu.intrinsics import LINE, i64, prefetch, u8, u16, u32, u64
+from croupier.kernels.cpu.intrinsics import LINE, address_of, fence, i64, prefetch, stream_line, u8, u16, u32, u64
 from croupier.kernels.cpu.jit import inline, kernel
-from croupier.kernels.cpu.simd import array_at, lane_bits, load, load_at, scratch, splat, store_at, transpose
+from croupier.kernels.cpu.simd import lane_bits, load, load_at, scratch, splat, store_at, transpose
 from croupier.runtime.memory import Array
 
 # A column's address, its offset in its record, its width, and the number of that record. RUN is how many columns from
@@ -15,7 +15,10 @@ from croupier.runtime.memory import Array
 ADDRESS, OFFSET, WIDTH, RECORD, RUN, ROWS = range(6)
 
 _TILE = 16  # A tile's rows fill a cache line of a 4-byte column.
-_RING, _FLAG_TILE = 4 * _TILE, 256
+_LINES_AHEAD = 128  # A miss can take as long as moving this many lines.
+_RING = 2 * _LINES_AHEAD
+_STREAMED_ROWS = LINE  # So many records of any size are whole cache lines.
+_STAGING_BYTES = _STREAMED_ROWS * LINE
 
 
 @inline
@@ -68,20 +71,42 @@ def _end_of_record(columns: Array, first: int) -> int:
     return stop
 
 
+@inline
+def _pack(columns: Array, first: int, stop: int, row: int, count: int, target: int, size: int) -> None:
+    records, start = scratch(_TILE, i64), columns[OFFSET, first]
+    span = columns[OFFSET, stop - 1] + columns[WIDTH, stop - 1] - start
+    for done in range(0, count, _TILE):
+        for r in range(_TILE):
+            records[r] = target + (done + r) * size
+            if count > _STREAMED_ROWS:
+                _prefetch_bytes(records[r] + 2 * _TILE * size + start, span)
+        for c in range(first, stop):  # The hardware does not follow so many streams.
+            ahead = columns[ADDRESS, u64(c)] + (row + done + _LINES_AHEAD) * columns[WIDTH, u64(c)]
+            prefetch(ahead)
+            prefetch(ahead + LINE * (columns[WIDTH, u64(c)] > 4))
+        _move_tile(records, min(_TILE, count - done), columns, first, stop, row + done, True)
+
+
 @kernel
-def pack_records(columns: Array, count: int, bases: Array, sizes: Array, at: int) -> None:
-    """Write `count` rows of some columns into their records, from row `at` on. Record `r` starts at `bases[r]`."""
-    records, first = scratch(_TILE, i64), 0
+def pack_records(columns: Array, count: int, bases: Array, sizes: Array, at: int, entire: bool) -> None:
+    """Write `count` rows of some columns into their records, from row `at` on. Record `r` starts at `bases[r]`.
+
+    If the columns make up `entire` records, those are put together in the cache, and their memory is never read.
+    """
+    staging, first = scratch(_STAGING_BYTES, u8), 0
     while first < columns.shape[1]:
         stop, size = _end_of_record(columns, first), sizes[columns[RECORD, first]]
-        target, start = bases[columns[RECORD, first]] + at * size, columns[OFFSET, first]
-        span = columns[OFFSET, stop - 1] + columns[WIDTH, stop - 1] - start
-        for row in range(0, count, _TILE):
-            for r in range(_TILE):
-                records[r] = target + (row + r) * size
-                _prefetch_bytes(records[r] + 2 * _TILE * size + start, span)
-            _move_tile(records, min(_TILE, count - row), columns, first, stop, row, True)
+        base, row = bases[columns[RECORD, first]] + at * size, 0
+        streams = entire and size <= LINE and bases[columns[RECORD, first]] % LINE == 0
+        while row < count:
+            some = min(count - row, _STREAMED_ROWS - (at + row) % _STREAMED_ROWS) if streams else count
+            staged = streams and some == _STREAMED_ROWS
+            _pack(columns, first, stop, row, some, address_of(staging) if staged else base + row * size, size)
+            for byte in range(0, some * size if staged else 0, LINE):
+                stream_line(base + row * size + byte, address_of(staging) + byte)
+            row += some
         first = stop
+    fence()
 
 
 @kernel
@@ -99,8 +124,9 @@ def gather_records(
             sizes[columns[RECORD, first]],
             bases[columns[RECORD, first]],
         )
-        for row in range(-2 * _TILE, len(indices), _TILE):
-            for i in range(row + 2 * _TILE, min(row + 3 * _TILE, len(indices))):
+        ahead = max(1, _LINES_AHEAD // _TILE // -(-size // LINE)) * _TILE
+        for row in range(-ahead, len(indices), _TILE):
+            for i in range(row + ahead, min(row + ahead + _TILE, len(indices))):
                 chunk = chunk_of(indices[u64(i)], ends, guide, shift) if len(starts) > 1 else u64(0)
                 ring[i & _RING - 1] = record = starts[chunk] + indices[u64(i)] * size
                 _prefetch_bytes(record, size)
@@ -111,24 +137,10 @@ def gather_records(
 
 
 @kernel
-def mark_nulls(levels: Array, greatest: Array, bits: Array, count: int, target: int, size: int) -> None:
-    """Set or clear some `bits` of the 16-bit flags at `target`, in `count` records of `size` bytes.
-
-    A bit is set where a column's byte at the address in `levels` is below `greatest`. An address of 0 means no nulls.
-    """
-    flags, others = scratch(_FLAG_TILE, u16), 0xFFFF
-    for bit in bits:
-        others &= ~(1 << bit)
-    for row in range(0, count, _FLAG_TILE):
-        some = min(_FLAG_TILE, count - row)
-        flags[:] = 0
-        for c in range(len(bits)):
-            own, level, flag = array_at(levels[c] + row, some, u8), u8(greatest[c]), u16(1 << bits[c])
-            for i in range(some if levels[c] else 0):
-                flags[i] |= flag if own[i] < level else u16(0)
-        for i in range(some):
-            cell = target + (row + i) * size
-            store_at(cell, load_at(cell, 1, u16) & others | flags[i])
+def merge_flags(flags: Array, mask: int, target: int, size: int) -> None:
+    """Replace the bits in `mask` of the 16-bit flags at `target`, in records of `size` bytes."""
+    for i in range(len(flags)):
+        store_at(target + i * size, load_at(target + i * size, 1, u16) & ~mask | flags[i])
 
 
 @kernel

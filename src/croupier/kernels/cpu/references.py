@@ -14,7 +14,7 @@ SLACK = 32
 # A call serves many columns, each with a row of this table. OFFSETS, of OFFSET_SIZE bytes each, and TEXT are written.
 REFERENCES, OFFSETS, OFFSET_SIZE, TEXT, BYTES, NULLS, COLUMNS = range(7)
 
-_AHEAD = 16
+_AHEAD = 96
 
 
 @inline

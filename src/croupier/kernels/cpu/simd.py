@@ -226,6 +226,19 @@ def lane_bits(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def bits_as_bytes(_: Any, bits: Any) -> Any:
+    """Return 64 bytes that are 0 or 1, the first of them from an integer's lowest bit."""
+    vector = _Vector(types.uint8, 64)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.zext(
+            builder.bitcast(values[0], ir.VectorType(ir.IntType(1), 64)), context.get_value_type(vector)
+        )
+
+    return vector(types.uint64), emit
+
+
+@intrinsic
 def reinterpret(_: Any, vector: Any, to: Any) -> Any:
     """The same bits as lanes of the type `to`."""
     result = _Vector(to.dtype, vector.count * vector.element.bitwidth // to.dtype.bitwidth)

@@ -1,5 +1,6 @@
 """Reading windows of blocks into packed tables, on all threads and within a budget."""
 
+import contextlib
 import copy
 import itertools
 import threading
@@ -19,15 +20,16 @@ from croupier.runtime.pool import TaskQueue, is_closing
 from croupier.runtime.regions import Arena, Heap
 from croupier.runtime.threads import get_num_threads, serially
 from croupier.sources.downloads import Downloads, Wanted
-from croupier.sources.parquet.footers import page_counts
 from croupier.sources.parquet.groups import GroupReader
-from croupier.sources.parquet.packing import RowRange, Target, Unit, page_bytes, units_of
-from croupier.sources.parquet.pages import PageCursor, PageIndex
+from croupier.sources.parquet.index import PageIndex
+from croupier.sources.parquet.pages import PageCursor
 from croupier.sources.parquet.survey import Survey
+from croupier.sources.parquet.targets import RowRange, Target
+from croupier.sources.parquet.units import Unit, Units, page_bytes
 from croupier.sources.storage import REQUESTS
 
-_MOST_ROUND_BYTES, _LEAST_ROUND_BYTES = 1 << 22, 1 << 19
-_ROUNDS_IN_FLIGHT = 5  # A round's pages are held as stored, joined and decompressed, and their cells twice.
+# A job holds a round's pages as stored and decompressed, and a strip of cells that is up to three times their size.
+_MOST_ROUND_BYTES, _LEAST_ROUND_BYTES, _ROUNDS_IN_STRIP, _ROUNDS_IN_JOB = 1 << 22, 1 << 19, 3, 6
 _LEAST_JOB_PAGES = 8
 _MOST_HEAP_BYTES = 1 << 30
 
@@ -41,10 +43,12 @@ class _Job(NamedTuple):
     reader: GroupReader
     unit: Unit
     rows: RowRange
-    size: int
-    """It is expected to hold this many bytes of pages at a time."""
     goes_on: bool
     """Whether the next window starts where it stops."""
+    work: float = 0
+    """It decodes about this many bytes."""
+    held: int = 0
+    """It is expected to hold this many bytes of pages at a time."""
 
 
 class BlockReader:
@@ -58,25 +62,21 @@ class BlockReader:
         windows: Sequence[Sequence[Block]],
         budget: LoaderBudget,
     ) -> None:
-        self._survey, self._layout, self._targets, self._windows, self._budget = (
-            survey,
-            layout,
-            targets,
-            windows,
-            budget,
-        )
+        self._survey, self._layout, self._targets, self._windows = survey, layout, targets, windows
         self._columns, self._storage = survey.columns, survey.columns.files.storage
-        share = budget.decoding // (_ROUNDS_IN_FLIGHT * get_num_threads())
+        entire = [self._is_entire(block) for window in windows for block in window]
+        parks, downloads = not all(entire), any(entire) and not self._storage.local
+        self._parking_room = budget.kept_pages // (1 + downloads)
+        self._room = budget.decoding + (0 if parks or downloads else budget.kept_pages)
+        share = self._room // (_ROUNDS_IN_JOB * get_num_threads())
         self._round_bytes = min(max(share, _LEAST_ROUND_BYTES), _MOST_ROUND_BYTES)
         self._scratch = Heap(min(budget.decoding + budget.kept_pages, _MOST_HEAP_BYTES))
-        self._units: dict[Any, list[Unit]] = {}
-        self._parked: dict[tuple[int, int, Unit], PageCursor] = {}
-        self._downloads: Downloads | None = None
-        self._lock, self._closed = threading.Lock(), False
-        entire = [self._is_entire(block) for window in windows for block in window]
-        self._parking_room = budget.kept_pages // (1 if self._storage.local or not any(entire) else 2)
-        if not self._storage.local and any(entire):
-            self._downloads = Downloads(self._storage, self._wanted(), budget.kept_pages // (1 if all(entire) else 2))
+        self._units: dict[Any, Units] = {}
+        self._parked: dict[tuple[int, int, int], tuple[PageCursor, int]] = {}  # By group, row, and table of leaves.
+        self._lock, self._closed, self._parked_bytes = threading.Lock(), False, 0
+        self._downloads = (
+            Downloads(self._storage, self._wanted(), budget.kept_pages // (1 + parks)) if downloads else None
+        )
 
     def close(self) -> None:
         self._closed = True
@@ -90,17 +90,17 @@ class BlockReader:
         """Only for an entire row group does the footer say which bytes will be needed."""
         for block in filter(self._is_entire, itertools.chain(*self._windows)):
             reader = self._reader(block)
-            own = reader.chunks[[leaf for unit in self._units_for(reader) for leaf in unit.leaves]]
+            own = reader.chunks[self._units_for(reader).leaves]
             yield Wanted(block, reader.file.path, [(a, a + size) for a, size in own[:, :2].tolist()])
 
     def _reader(self, block: Block) -> GroupReader:
         return GroupReader(self._columns, self._survey.groups[block.group], self._scratch, self._round_bytes)
 
-    def _units_for(self, reader: GroupReader) -> list[Unit]:
+    def _units_for(self, reader: GroupReader) -> Units:
         key = id(reader.file.layout), self._columns.blank_in(reader.group.file), reader.rows.bit_length()
         if key not in self._units:
             with self._columns.files.naming(reader.file):
-                self._units[key] = units_of(reader, self._layout, self._targets, 3 * self._round_bytes)
+                self._units[key] = Units(reader, self._layout, self._targets, _ROUNDS_IN_STRIP * self._round_bytes)
         return self._units[key]
 
     def read(self, number: int, arena: Arena, chosen: Array | None = None) -> Any:
@@ -113,11 +113,12 @@ class BlockReader:
         jobs, at = list[_Job](), 0
         for block, mask, start in zip(blocks, masks, starts, strict=False):
             rows = _stored_rows(block, mask, None if chosen is None else chosen[start:][: block.stop - block.start], at)
-            at += rows.stop - rows.start if rows.chosen is None else int(np.count_nonzero(rows.chosen))
+            at += rows.length
             if rows.start < rows.stop:
                 jobs += self._jobs(block, rows, chosen is None and (block.group, block.stop) in following, len(blocks))
         self._run(jobs, packer)
-        self._parked = {key: cursor for key, cursor in self._parked.items() if key[:2] in following}
+        self._parked = {key: entry for key, entry in self._parked.items() if key[:2] in following}
+        self._parked_bytes = sum(size for _, size in self._parked.values())
         files = self._columns.files
         files.check_unchanged([files.files[i] for i in {self._survey.groups[block.group].file for block in blocks}])
         return packer.table()
@@ -125,23 +126,32 @@ class BlockReader:
     def _jobs(self, block: Block, rows: RowRange, goes_on: bool, blocks: int) -> Iterator[_Job]:
         """Yield a job for each unit, or several where the threads would otherwise have too few."""
         reader = self._reader(block)
-        units, chunks = self._units_for(reader), reader.chunks
-        share, wanted = (rows.stop - rows.start) / reader.rows, -(-2 * get_num_threads() // blocks)
-        held = page_bytes(chunks, 0) if reader.file.version.size > self._round_bytes else None
+        units = self._units_for(reader).of(rows.stop - rows.start)
+        if reader.file.version.size <= self._round_bytes:
+            yield from (_Job(block, reader, unit, rows, goes_on) for unit in units)
+            return
+        share, wanted = (rows.stop - rows.start) / reader.rows, -(-3 * get_num_threads() // blocks)
+        raw, pages = reader.chunks[:, [t.CHUNK_RAW_SIZE, t.CHUNK_PAGES]].T.tolist()
+        held, total = page_bytes(reader.chunks, 0).tolist(), sum(raw[leaf] for leaf in self._units_for(reader).leaves)
         for unit in units:
-            size, parts = 0 if held is None else int(held[unit.leaves].sum()), 1
-            if wanted > 1 and len(units) < 2 * wanted and unit.leaves and self._storage.local:
-                own = chunks[unit.leaves]
-                pages, raw = page_counts(own)[own[:, t.CHUNK_RAW_SIZE].argmax()], own[:, t.CHUNK_RAW_SIZE].sum()
-                parts = max(1, int(min(wanted, share * pages / _LEAST_JOB_PAGES, share * raw / self._round_bytes)))
-            for part in _cut(rows, parts):
-                yield _Job(block, reader, unit, part, size, goes_on and part.stop == rows.stop)
+            bundles = [table[:, t.LEAF_NUMBER].tolist() for table in unit.tables] or [[]]
+            size, parts = sum(raw[leaf] for bundle in bundles for leaf in bundle), 1
+            if size and self._storage.local:
+                most = share * pages[max(itertools.chain(*bundles), key=raw.__getitem__)] / _LEAST_JOB_PAGES
+                parts = max(1, int(min(wanted * size / total + 0.5, most, share * size / self._round_bytes)))
+            most_held = max(sum(held[leaf] for leaf in bundle) for bundle in bundles)
+            for part in rows.cut(parts):
+                yield _Job(
+                    block, reader, unit, part, goes_on and part.stop == rows.stop, share * size / parts, most_held
+                )
 
     def _run(self, jobs: list[_Job], packer: Packer) -> None:
         """Do the jobs on as many threads as the budget has room for. Those that wait for a store need no core."""
-        each = max([_ROUNDS_IN_FLIGHT * self._round_bytes, *(job.size for job in jobs)])
+        each = max([_ROUNDS_IN_JOB * self._round_bytes, *(job.held for job in jobs)])
         waiting = not self._storage.local and not all(self._is_entire(job.block) for job in jobs)
-        threads = max(1, min(REQUESTS if waiting else get_num_threads(), self._budget.decoding // each, len(jobs)))
+        threads = max(1, min(REQUESTS if waiting else get_num_threads(), self._room // each, len(jobs)))
+        if not self._downloads:  # Those come in the order of the blocks.
+            jobs.sort(key=lambda job: -job.work)
         left, pending, failed = Counter(job.block for job in jobs), iter(jobs), threading.Event()
 
         def work() -> None:
@@ -172,29 +182,44 @@ class BlockReader:
             helper.result()
 
     def _do(self, job: _Job, packer: Packer) -> Iterator[None]:
-        (block, _, unit, rows, _, goes_on), reader = job, copy.copy(job.reader)
+        block, reader, rows, open_cursors = job.block, copy.copy(job.reader), job.rows, dict[int, PageCursor]()
         if self._downloads:
             reader.access = reader.access._replace(fetch=partial(self._downloads.read_into, block, reader.file.path))
-        if unit.has_text and self._layout.by_reference and rows.chosen is None:
+        if job.unit.has_text and self._layout.by_reference and rows.chosen is None:
             reader.access = reader.access._replace(text_room=packer.arena)
-        cursor = self._parked.get((*block[:2], unit))
-        if cursor is not None and cursor.row <= rows.start < cursor.row + 1 + (rows.chosen is not None) * reader.rows:
-            cursor = self._parked.pop((*block[:2], unit), None)
-        else:
-            cursor = None
-        if cursor is None and unit.leaves:
-            entire = rows.stop - rows.start == reader.rows
-            cursor = reader.cursor(unit.leaves, unit.table, None if entire else self._index(block.group, unit))
-        with self._columns.files.naming(reader.file):
-            yield from unit.pack(reader, cursor, rows, packer)  # type: ignore[arg-type]
-        if goes_on and cursor is not None:
-            cursor.park(rows.stop, self._scratch)
-            with self._lock:
-                if cursor.nbytes + sum(other.nbytes for other in list(self._parked.values())) <= self._parking_room:
-                    self._parked[block.group, block.stop, unit] = cursor
 
-    def _index(self, group: int, unit: Unit) -> PageIndex:
-        return self._survey.remembered((group, tuple(unit.leaves)), PageIndex)
+        @contextlib.contextmanager
+        def cursors(leaves: Array, stop: int) -> Iterator[PageCursor]:
+            cursor = open_cursors.pop(id(leaves), None) or self._cursor(job, leaves)
+            yield cursor
+            if len(job.unit.tables) > 1 if stop < rows.stop else job.goes_on:
+                cursor.park(stop, self._scratch)
+            if stop < rows.stop:
+                open_cursors[id(leaves)] = cursor
+            elif job.goes_on:
+                with self._lock:
+                    if self._parked_bytes + (size := cursor.nbytes) <= self._parking_room:
+                        self._parked[block.group, block.stop, id(leaves)] = cursor, size
+                        self._parked_bytes += size
+
+        with self._columns.files.naming(reader.file):
+            yield from job.unit.pack(reader, cursors, rows, packer)
+
+    def _cursor(self, job: _Job, leaves: Array) -> PageCursor:
+        """Return the cursor that the window before has left for a job, or else a new one."""
+        (group, start, _), rows, reader = job.block, job.rows, job.reader
+        with self._lock:
+            cursor, size = self._parked.get((group, start, id(leaves)), (None, 0))
+            if cursor is not None and (
+                cursor.row == rows.start or (cursor.row < rows.start and rows.chosen is not None)
+            ):
+                del self._parked[group, start, id(leaves)]
+                self._parked_bytes -= size
+                return cursor
+        if rows.stop - rows.start == reader.rows:
+            return reader.cursor(leaves)
+        key = group, leaves[:, t.LEAF_NUMBER].tobytes()
+        return reader.cursor(leaves, self._survey.remembered(key, partial(PageIndex, len(leaves))))
 
 
 def _stored_rows(block: Block, passing: Array | None, chosen: Array | None, at: int) -> RowRange:
@@ -214,11 +239,3 @@ def _stored_rows(block: Block, passing: Array | None, chosen: Array | None, at: 
     mask = np.zeros(numbers[-1] + 1 - numbers[0], bool)
     mask[numbers - numbers[0]] = True
     return RowRange(int(numbers[0]), int(numbers[-1]) + 1, None if len(numbers) == len(mask) else mask, at)
-
-
-def _cut(rows: RowRange, parts: int) -> Iterator[RowRange]:
-    at, count = rows.at, rows.stop - rows.start
-    for a, b in itertools.pairwise(count * part // parts for part in range(parts + 1)):
-        chosen = None if rows.chosen is None else rows.chosen[a:b]
-        yield RowRange(rows.start + a, rows.start + b, chosen, at)
-        at += b - a if chosen is None else int(np.count_nonzero(chosen))

@@ -11,18 +11,23 @@ from typing import Any
 import cramjam
 import numpy as np
 
-from croupier.kernels.cpu.columns import gather_runs
 from croupier.kernels.cpu.parquet import tables as t
+from croupier.kernels.cpu.parquet.cursors import join_pages, measure_pages
 from croupier.runtime.memory import Allocator, Array, address
-from croupier.sources.parquet.errors import Damage, Unsupported
+from croupier.sources.parquet.errors import Damage
 from croupier.sources.parquet.thrift import varint
 
 _BYTE = np.dtype(np.uint8)
-_SNAPPY, _GZIP, _BROTLI, _HADOOP_LZ4, _ZSTD, _LZ4 = 1, 2, 4, 5, 6, 7
-_JOINED_BYTES = 1 << 18  # A larger page is worth a call of its own, which saves copying it.
-_MOST_JOINED_BYTES = 1 << 30
 
-NAMES = {0: "none", _SNAPPY: "snappy", _GZIP: "gzip", _BROTLI: "brotli", _HADOOP_LZ4: "lz4", _ZSTD: "zstd", _LZ4: "lz4"}
+NAMES = {
+    0: "none",
+    t.SNAPPY: "snappy",
+    t.GZIP: "gzip",
+    t.BROTLI: "brotli",
+    t.HADOOP_LZ4: "lz4",
+    t.ZSTD: "zstd",
+    t.LZ4: "lz4",
+}
 """PyArrow's writer knows the codecs by these names."""
 
 
@@ -41,12 +46,12 @@ def _hadoop_lz4(data: Array, out: Array) -> int:
 
 
 _DECOMPRESSORS: dict[int, Callable[[Any, Any], int]] = {
-    _SNAPPY: cramjam.snappy.decompress_raw_into,
-    _GZIP: cramjam.gzip.decompress_into,
-    _BROTLI: cramjam.brotli.decompress_into,
-    _HADOOP_LZ4: _hadoop_lz4,
-    _ZSTD: cramjam.zstd.decompress_into,
-    _LZ4: _lz4,
+    t.SNAPPY: cramjam.snappy.decompress_raw_into,
+    t.GZIP: cramjam.gzip.decompress_into,
+    t.BROTLI: cramjam.brotli.decompress_into,
+    t.HADOOP_LZ4: _hadoop_lz4,
+    t.ZSTD: cramjam.zstd.decompress_into,
+    t.LZ4: _lz4,
 }
 
 
@@ -59,33 +64,22 @@ def verify_checksums(pages: Array, stored: Array) -> None:
 
 
 def decompress(
-    codec: int, starts: Array, sizes: Array, raw_sizes: Array, stored: Array, out: Array, scratch: Allocator
-) -> None:
-    """Decompress the sections of `stored` that are at the addresses `starts`, end to end into `out`."""
-    if codec not in _DECOMPRESSORS:
-        raise Unsupported(f"the codec number {codec}")
-    joinable = codec in (_SNAPPY, _GZIP, _ZSTD) and len(starts) > 1 and len(out) < _MOST_JOINED_BYTES
-    if joinable and sizes.sum() < _JOINED_BYTES * len(starts):
-        return _call(codec, _joined(codec, starts, sizes, raw_sizes, stored, scratch), out)
-    done = 0
-    for start, size, raw_size in zip(
-        (starts - address(stored)).tolist(), sizes.tolist(), raw_sizes.tolist(), strict=True
-    ):
-        _call(codec, stored[start : start + size], out[done : done + raw_size])
-        done += raw_size
-
-
-def _joined(codec: int, starts: Array, sizes: Array, raw_sizes: Array, stored: Array, scratch: Allocator) -> Array:
-    head = b""
-    if codec == _SNAPPY:  # Each page starts with its size as a varint, and now only the whole must.
-        first_bytes = stored[(starts - address(stored))[:, None] + np.arange(10)]
-        skipped, head = (first_bytes < 128).argmax(axis=1) + 1, varint(int(raw_sizes.sum()))
-        starts, sizes = starts + skipped, sizes - skipped
-    offsets = np.concatenate([[len(head)], sizes]).cumsum()
-    joined = scratch.empty((int(offsets[-1]),), _BYTE)
-    joined.data[: len(head)] = head
-    gather_runs(starts, offsets, 1, address(joined))
-    return joined
+    leaves: Array, pages: Array, codec: int, destination: int, stored: Array, room: Allocator, scratch: Allocator
+) -> Array:
+    """Decompress the pages in `stored` that have a codec and a destination into memory from `room`, and return that."""
+    raw, joined_raw, size = measure_pages(leaves, pages, codec, destination)
+    out, calls = room.empty((raw + t.SLACK,), _BYTE), np.empty((len(pages), 4), np.int64)
+    head = varint(joined_raw) if codec == t.SNAPPY else b""  # Each page started with its size, and now the whole must.
+    joined, first, target = scratch.empty((len(head) + size,), _BYTE), address(stored), address(out)
+    size, count = join_pages(
+        leaves, pages, codec, destination, address(joined) + len(head), (target, target + joined_raw), calls
+    )
+    if joined_raw:
+        joined.data[: len(head)] = head
+        _call(codec, joined[: len(head) + size], out[:joined_raw])
+    for start, size, at, raw in calls[:count].tolist():
+        _call(codec, stored[start - first : start - first + size], out[at - target : at - target + raw])
+    return out
 
 
 def _call(codec: int, data: Array, out: Array) -> None:

@@ -17,13 +17,6 @@ from croupier.sources.parquet.files import reader_of
 _BYTE = np.dtype(np.uint8)
 
 
-def is_foreign(leaves: Array, pages: Array) -> Array:
-    """Return which pages have values that the kernels cannot decode."""
-    encodings = pages[:, t.PAGE_ENCODING]
-    foreign = (encodings != t.PLAIN) & (encodings != t.PLAIN_DICTIONARY) & (encodings != t.RLE_DICTIONARY)
-    return foreign & ((encodings != t.RLE) | (leaves[pages[:, t.PAGE_LEAF], t.LEAF_TYPE] != t.BOOLEAN))
-
-
 def make_plain(leaf: Array, page: Array) -> Array:
     """Change a page to the plain encoding. Return the memory that it then has its values in."""
     count, level = int(page[t.PAGE_ENTRIES]), int(leaf[t.LEAF_DEFINITION])
@@ -40,6 +33,7 @@ def make_plain(leaf: Array, page: Array) -> Array:
     else:
         view_of(by_reference(values, holder := Holder()), REFERENCE)
         (plain,) = holder.arrays
+    page[t.PAGE_VALUES_HOME] = plain.ctypes.data
     page[[t.PAGE_ENCODING, t.PAGE_VALUES, t.PAGE_VALUES_SIZE]] = t.PLAIN, plain.ctypes.data, len(plain) - t.SLACK
     return plain
 

@@ -11,7 +11,6 @@ from croupier.kernels.cpu.parquet import tables as t
 from croupier.order.windows import GroupSizes
 from croupier.rows.arrow_types import fixed_width, is_number, plain_type
 from croupier.runtime.memory import Array
-from croupier.sources.parquet.footers import page_counts
 from croupier.sources.parquet.schema import Columns
 
 _REFERENCE_BYTES = _OFFSET_BYTES = 8
@@ -81,7 +80,7 @@ class Estimator:
 def _figures(row_bytes: int, weights: Array, tables: list[Array]) -> Array:
     """Return for each of some row groups its bytes for each row, its other bytes, its waste, and its slow waste."""
     chunks, (_, each, text, slow, always_flagged, flagged) = np.concatenate(tables), weights
-    raw, pages, coded = chunks[..., t.CHUNK_RAW_SIZE], page_counts(chunks), chunks[..., t.CHUNK_CODED_PAGES]
+    raw, pages, coded = chunks[..., t.CHUNK_RAW_SIZE], chunks[..., t.CHUNK_PAGES], chunks[..., t.CHUNK_CODED_PAGES]
     dictionary = (raw * (chunks[..., t.CHUNK_DICTIONARY_SIZE] / chunks[..., t.CHUNK_SIZE])).astype(np.int64)
     waste = (raw - dictionary) // pages + np.where(coded < 0, dictionary, dictionary * coded // pages)
     flags = always_flagged.sum() + (chunks[..., t.CHUNK_NULLS] != 0) @ flagged

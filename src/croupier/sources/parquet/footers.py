@@ -12,9 +12,6 @@ from croupier.sources.parquet import thrift
 from croupier.sources.parquet.errors import Damage, Unsupported, check
 from croupier.sources.storage import Storage
 
-_INDEX_ENTRY_BYTES = 10
-_LARGEST_PAGE = 100 << 20  # A writer that does not count its pages is taken to end one only at this size.
-
 
 class Footer(NamedTuple):
     """A footer has been parsed only as far as this."""
@@ -63,11 +60,3 @@ def extracted(data: Array, plan: Array, columns: int) -> Array:
     if check(stop) and rows > len(out):
         extract(data, 0, plan, out := np.empty((rows, columns), np.int64), 0)
     return out[:rows]
-
-
-def page_counts(chunks: Array) -> Array:
-    """Return about how many data pages each chunk has. The window rule depends on this, so it must never change."""
-    guess = np.maximum(
-        chunks[..., t.CHUNK_INDEX_SIZE] // _INDEX_ENTRY_BYTES, chunks[..., t.CHUNK_RAW_SIZE] // _LARGEST_PAGE
-    )
-    return np.maximum(1, np.where(chunks[..., t.CHUNK_PAGES] > 0, chunks[..., t.CHUNK_PAGES], guess))

@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from croupier.kernels.cpu.parquet import tables as t
 from croupier.rows.arrow_types import as_int64_array, has_text, plain_type, view_of
-from croupier.rows.text_references import by_reference, reference_type, resolved, text_bytes
+from croupier.rows.text_references import by_reference, resolved, text_bytes
 from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Allocator, Array, Holder
 from croupier.runtime.regions import Arena
+from croupier.sources.parquet.index import PageIndex
 from croupier.sources.parquet.leaves import Decoded
 from croupier.sources.parquet.nesting import Nesting
-from croupier.sources.parquet.pages import Access, PageCursor, PageIndex
+from croupier.sources.parquet.pages import Access, PageCursor
 from croupier.sources.parquet.schema import Columns
 from croupier.sources.parquet.widening import converted
 
@@ -44,15 +45,15 @@ class GroupReader:
     def chunks(self) -> Array:
         return self.columns.files.chunks(self.file)[self.group.number]
 
-    def cursor(self, leaves: list[int], table: Array, index: PageIndex | None = None) -> PageCursor:
-        return PageCursor(table, self.chunks[leaves], self.rows, self.file.whole_rows, index)
+    def cursor(self, leaves: Array, index: PageIndex | None = None) -> PageCursor:
+        return PageCursor(leaves, self.chunks, self.rows, self.file.whole_rows, index)
 
     def rounds(self, cursor: PageCursor, start: int, stop: int, row_bytes: float) -> Iterator[tuple[int, int]]:
         """Yield ranges of rows, which take `row_bytes` each when decoded, and have the cursor hold each one's pages."""
         while start < stop:
             # Finding a row in a page takes a while, so one that is huge is decoded in only a few parts.
-            most = max(1, int(max(2 * self.access.round_bytes, cursor.nbytes / 8) / row_bytes))
             end = cursor.advance(start, stop, self.access)
+            most = max(1, int(max(2 * self.access.round_bytes, cursor.nbytes / 8) / row_bytes))
             end = start + -(-(end - start) // -(-(end - start) // most))
             yield start, end
             start = end
@@ -63,7 +64,7 @@ class GroupReader:
             return None
         key = id(self.file.layout), field.name, field.type
         if (nesting := self.columns.plans.get(key)) is None:
-            nesting = self.columns.plans[key] = Nesting(self.file.layout, self._as_read(field))
+            nesting = self.columns.plans[key] = Nesting(self.file.layout, self._as_read(field), field.type)
         return nesting
 
     def _as_read(self, field: Any) -> Any:
@@ -87,18 +88,16 @@ class GroupReader:
                 supplied = self.columns.supplied(self.group.file, field, first + at, min(step, stop - at))
                 yield by_reference(supplied, holder := Holder())
             return
-        kind, wanted = self._as_read(field).type, reference_type(field.type)
-        allocator = arena if arena is not None and reference_type(kind) == wanted else self.access.scratch
+        allocator = arena if arena is not None and nesting.is_as_wanted else self.access.scratch
         row_bytes = float(cursor.leaves[:, t.LEAF_MOST_VALUES] / self.rows @ (nesting.table[:, t.LEAF_WIDTH] + 2))
         for a, b in self.rounds(cursor, start, stop, row_bytes):
             decoded = Decoded(cursor, a, b, self.access.scratch)
-            decoded.prefer_codes(nesting.coded)
-            if allocator is arena and has_text(kind):
+            if allocator is arena and nesting.has_text:
                 decoded.keep_dictionaries(arena)
-            decoded.run(allocator, True)
+            decoded.run(allocator)
             array = nesting.array(decoded, b - a, allocator)
-            if reference_type(kind) != wanted:
-                array = by_reference(converted(resolved(array, kind, FRESH), field.type), holder := Holder())
+            if not nesting.is_as_wanted:
+                array = by_reference(converted(resolved(array, nesting.kind, FRESH), field.type), holder := Holder())
             yield array
         del holder
 
@@ -106,7 +105,7 @@ class GroupReader:
         """Yield some rows of a column, by default all."""
         with self.columns.files.naming(self.file):
             nesting = self.nesting(field)
-            cursor = self.cursor(nesting.leaves, nesting.table) if nesting else None
+            cursor = self.cursor(nesting.table) if nesting else None
             for array in self.references(field, start, self.rows if stop is None else stop, cursor):
                 size = text_bytes(array, field.type) if has_text(field.type) else 0  # Many rows may share a long text.
                 step = max(1, len(array) * 4 * _ROUND_BYTES // max(size, 4 * _ROUND_BYTES))

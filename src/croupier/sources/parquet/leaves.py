@@ -12,7 +12,7 @@ from croupier.kernels.cpu.parquet import values as kernels
 from croupier.kernels.cpu.parquet.pages import locate_rows
 from croupier.rows.arrow_types import fixed_width, numpy_type, plain_type
 from croupier.rows.text_references import REFERENCE, is_referenced, texts
-from croupier.runtime.memory import FRESH, Allocator, Array, address, bytes_at
+from croupier.runtime.memory import FRESH, Allocator, Array, address
 from croupier.runtime.regions import Arena
 from croupier.sources.parquet.errors import Damage, check
 from croupier.sources.parquet.pages import PageCursor
@@ -23,8 +23,8 @@ _WIDTHS = (1, 4, 8, 12, 4, 8, REFERENCE.itemsize)
 _EPOCH_DAY, _DAY_NANOSECONDS = 2_440_588, 86_400 * 10**9
 
 
-def leaf_row(column: Any, kind: Any, slot_level: int = 0, fill: Any = None) -> list[int]:
-    """Return a leaf's row for the kernels' table, from its Parquet column and its Arrow type.
+def leaf_row(number: int, column: Any, kind: Any, slot_level: int = 0, fill: Any = None) -> list[int]:
+    """Return a leaf's row for the kernels' table, from its number, its Parquet column and its Arrow type.
 
     A null's slot gets `fill`, or else NaN or zeros.
     """
@@ -32,10 +32,11 @@ def leaf_row(column: Any, kind: Any, slot_level: int = 0, fill: Any = None) -> l
     width = _WIDTHS[physical] if physical < len(_WIDTHS) else column.length
     if not 0 < width < 2**28 or column.max_definition_level > 127:
         raise Damage("its schema has a type that cannot be")
-    row[: t.LEAF_AS_CODES] = (
-        *(physical, width, column.max_repetition_level, column.max_definition_level, slot_level),
+    row[: t.LEAF_WANTS_CODES] = (
+        *(number, physical, width, column.max_repetition_level, column.max_definition_level, slot_level),
         *(not column.max_repetition_level, min(width, kind.byte_width) if types.is_integer(kind) else width, 0),
     )
+    row[t.LEAF_WANTS_CODES] = types.is_dictionary(kind)
     if types.is_floating(kind) or fill is not None:
         bits = np.array(np.nan if fill is None else fill).astype(numpy_type(kind)).tobytes()
         row[t.LEAF_FILL] = int.from_bytes(bits, "little", signed=len(bits) == 8)
@@ -46,7 +47,7 @@ def is_stored_as_it_is(row: Sequence[int], kind: Any) -> bool:
     """Return whether a leaf's cells are the values of its Arrow type, with bytes for booleans and text by reference."""
     if row[t.LEAF_TYPE] in (t.BOOLEAN, t.BYTE_ARRAY):
         return bool(types.is_boolean(kind) or is_referenced(kind))
-    return not (types.is_decimal(kind) or types.is_dictionary(kind)) and fixed_width(kind) == row[t.LEAF_OUT_WIDTH]
+    return not (types.is_decimal(kind) or types.is_dictionary(kind)) and fixed_width(kind) == row[t.LEAF_CELL_WIDTH]
 
 
 class Decoded:
@@ -58,52 +59,32 @@ class Decoded:
 
     def keep_dictionaries(self, arena: Arena, share: float = 1) -> None:
         """Copy each dictionary of text into an arena, if that takes less than copying a share of the rows' values."""
-        leaves, pages = self.leaves, self._pages
-        worth = (leaves[:, t.LEAF_TYPE] == t.BYTE_ARRAY) & (
-            leaves[:, t.LEAF_CODES] * share >= leaves[:, t.LEAF_DICTIONARY]
-        )
-        for page in np.flatnonzero(
-            (pages[:, t.PAGE_KIND] == t.DICTIONARY_PAGE) & worth[pages[:, t.PAGE_LEAF]]
-        ).tolist():
-            start, size = pages[page, [t.PAGE_VALUES, t.PAGE_VALUES_SIZE]].tolist()
-            if not arena.has(start):
-                room = arena.empty((size + t.SLACK,), _BYTE)
-                room[:size], pages[page, t.PAGE_VALUES] = bytes_at(start, size), address(room)
+        if size := kernels.keep_dictionaries(self.leaves, self._pages, share, 0):
+            kernels.keep_dictionaries(self.leaves, self._pages, share, address(arena.empty((size + t.SLACK,), _BYTE)))
 
-    def text_outside(self, arena: Arena) -> list[int]:
-        """Return the leaves whose references may point outside an arena."""
-        pages, ranges = self._pages, arena.ranges
-        kinds, leaves, places = pages[:, t.PAGE_KIND], self.leaves[pages[:, t.PAGE_LEAF]], pages[:, [t.PAGE_VALUES]]
-        plain = (pages[:, t.PAGE_TAKEN_VALUES] > 0) & (pages[:, t.PAGE_ENCODING] == t.PLAIN)
-        used = np.where(kinds == t.DICTIONARY_PAGE, leaves[:, t.LEAF_CODES] > 0, plain)
-        outside = ~((ranges[:, 0] <= places) & (places < ranges[:, 1])).any(axis=1)
-        return sorted(set(pages[used & outside & (leaves[:, t.LEAF_TYPE] == t.BYTE_ARRAY), t.PAGE_LEAF].tolist()))
+    def keep_text(self, count: int, arena: Arena) -> None:
+        """Copy into an arena whatever the first `count` cells of flat leaves refer to outside it."""
+        if size := kernels.keep_text(self.leaves, self._pages, count, kept := arena.ranges, 0):
+            kernels.keep_text(self.leaves, self._pages, count, kept, address(arena.empty((size + t.SLACK,), _BYTE)))
 
-    def run(self, allocator: Allocator, with_levels: bool) -> None:
-        """Decode the cells into memory from `allocator`. Without `with_levels`, only leaves with nulls get levels."""
-        leaves = self.leaves
-        entries, narrowed = leaves[:, t.LEAF_ENTRIES], leaves[:, t.LEAF_OUT_WIDTH] < leaves[:, t.LEAF_WIDTH]
-        sizes = np.empty((4, len(leaves)), np.int64)
-        sizes[0], sizes[1] = entries * leaves[:, t.LEAF_OUT_WIDTH], entries * leaves[:, t.LEAF_WIDTH] * narrowed
-        sizes[2] = entries * (with_levels & (leaves[:, t.LEAF_REPETITION] > 0))
-        sizes[3] = entries * (with_levels | (leaves[:, t.LEAF_VALUES] < entries))
-        padded = (sizes + 2 * t.SLACK - 1 & -t.SLACK | t.SLACK) * (sizes > 0)
-        ends = padded.cumsum().reshape(padded.shape)
-        cells = int(ends[0, -1])
-        self._cells = allocator.empty((cells,), _BYTE)
-        self._others = self._scratch.empty((int(ends[-1, -1]) - cells,), _BYTE)
-        places = ends - padded
-        places[0] += address(self._cells)
-        places[1:] = (places[1:] + address(self._others) - cells) * (sizes[1:] > 0)
-        leaves[:, t.LEAF_OUT], leaves[:, t.LEAF_DENSE] = places[0], np.where(narrowed, places[1], places[0])
-        leaves[:, t.LEAF_REPETITIONS], leaves[:, t.LEAF_DEFINITIONS] = places[2:]
-        entries = leaves[leaves[:, t.LEAF_TYPE] == t.BYTE_ARRAY, t.LEAF_DICTIONARY].max(initial=0)
-        check(kernels.decode(leaves, self._pages, self._scratch.empty((int(entries),), REFERENCE)))
+    def run(self, allocator: Allocator) -> None:
+        """Decode the cells into memory from `allocator`, and all the levels."""
+        size, *offsets = kernels.lay_out(self.leaves, True)
+        self._cells = allocator.empty((size,), _BYTE)
+        self._decode(self.leaves[:, t.LEAF_CELLS] + address(self._cells), *offsets)
+
+    def run_into(self, cells: Array) -> None:
+        """Decode the cells to some addresses. Only the leaves with nulls get levels."""
+        self._decode(cells, *kernels.lay_out(self.leaves, False)[1:])
+
+    def _decode(self, cells: Array, dense: int, references: int, size: int) -> None:
+        self._others, self.has_levels = self._scratch.empty((size,), _BYTE), dense > t.SLACK
+        check(kernels.decode(self.leaves, self._pages, cells, address(self._others), dense, references))
 
     def cells(self, leaf: int, count: int) -> Array:
         """Return the bytes of a leaf's first `count` cells."""
-        start = self.leaves[leaf, t.LEAF_OUT] - address(self._cells)
-        return self._cells[start : start + count * self.leaves[leaf, t.LEAF_OUT_WIDTH]]
+        start = self.leaves[leaf, t.LEAF_CELLS] - address(self._cells)
+        return self._cells[start : start + count * self.leaves[leaf, t.LEAF_CELL_WIDTH]]
 
     def levels(self, leaf: int, column: int) -> Array:
         """Return a leaf's levels of one kind, with slack after them. Those that the leaf does not have are zeros."""
@@ -135,16 +116,10 @@ class Decoded:
         values = texts([references], [kind.value_type], FRESH)[0]
         return pa.DictionaryArray.from_arrays(codes, values, ordered=kind.ordered, safe=False)
 
-    def prefer_codes(self, chosen: list[int]) -> None:
-        """Leave some leaves' text as its codes, if the rows have no plain values."""
-        for leaf in map(self.leaves.__getitem__, chosen):
-            leaf[t.LEAF_AS_CODES] = leaf[t.LEAF_CODES] == leaf[t.LEAF_VALUES]
-            leaf[t.LEAF_OUT_WIDTH] = 4 if leaf[t.LEAF_AS_CODES] else leaf[t.LEAF_WIDTH]
-
 
 def _reencoded(cells: Array, row: list[int], kind: Any) -> Array:
     """Return the bytes that Arrow has for values which Parquet stores in another way."""
-    physical, width = row[t.LEAF_TYPE], row[t.LEAF_OUT_WIDTH]
+    physical, width = row[t.LEAF_TYPE], row[t.LEAF_CELL_WIDTH]
     if physical == t.INT96 and types.is_timestamp(kind):
         parts, unit = cells.view([("time", "<i8"), ("day", "<i4")]), 1000 if kind.unit == "us" else 1
         return (parts["day"].astype(np.int64) - _EPOCH_DAY) * (_DAY_NANOSECONDS // unit) + parts["time"] // unit

@@ -9,7 +9,7 @@ from pyarrow import types
 
 from croupier.kernels.cpu.parquet import tables as t
 from croupier.kernels.cpu.parquet.levels import nest
-from croupier.rows.arrow_types import offset_type
+from croupier.rows.arrow_types import has_text, offset_type
 from croupier.rows.text_references import reference_type
 from croupier.runtime.memory import Allocator
 from croupier.sources.parquet.errors import Damage, Unsupported
@@ -24,6 +24,7 @@ class _Node(NamedTuple):
     """A node is a list, a struct or a leaf within a column's type."""
 
     kind: Any
+    reference_kind: Any
     levels: tuple[int, int, int, int]
     """These are as the kernel `nest` takes them."""
     leaf: int
@@ -34,9 +35,12 @@ class _Node(NamedTuple):
 class Nesting:
     """A nesting describes one column of a layout of files, as it is to be read."""
 
-    def __init__(self, layout: Layout, field: Any) -> None:
+    def __init__(self, layout: Layout, field: Any, wanted: Any) -> None:
         """`field` is the files' own, but it may have text where they have a dictionary, or the other way round."""
-        self.leaves, self.coded = layout.leaves[field.name], list[int]()
+        self.kind, self.has_text = field.type, has_text(field.type)
+        self.is_as_wanted = reference_type(field.type) == reference_type(wanted)
+        """Whether its arrays need no converting to serve as those of the type `wanted`."""
+        self.leaves = layout.leaves[field.name]
         self._rows: list[list[int]] = []
         columns = iter([layout.stored.column(leaf) for leaf in self.leaves])
         self._root = self._node(field, columns, 0, 0, 0)
@@ -48,20 +52,22 @@ class Nesting:
         kind, level, leaf = getattr(field.type, "storage_type", field.type), level + field.nullable, len(self._rows)
         if types.is_struct(kind) and kind.num_fields:
             return _Node(
-                kind, (depth, slot, level, _NEVER), leaf, [self._node(f, columns, depth, slot, level) for f in kind]
+                kind,
+                reference_type(kind),
+                (depth, slot, level, _NEVER),
+                leaf,
+                [self._node(f, columns, depth, slot, level) for f in kind],
             )
         if kind.num_fields:
             child = self._node(kind.field(0), columns, depth + 1, level + 1, level + 1)
-            return _Node(kind, (depth, slot, level, level + 1), leaf, [child])
+            return _Node(kind, reference_type(kind), (depth, slot, level, level + 1), leaf, [child])
         column = next(columns, None)
         if column is None or (column.max_repetition_level, column.max_definition_level) != (depth, level):
             raise Unsupported(f"the nesting of field {field.name!r}")
-        self._rows.append(leaf_row(column, kind, slot))
-        if types.is_dictionary(kind):
-            if column.physical_type != "BYTE_ARRAY":
-                raise Unsupported(f"the categories of field {field.name!r}")
-            self.coded.append(leaf)
-        return _Node(kind, (depth, slot, level, _NEVER), leaf, [])
+        self._rows.append(leaf_row(self.leaves[leaf], column, kind, slot))
+        if types.is_dictionary(kind) and column.physical_type != "BYTE_ARRAY":
+            raise Unsupported(f"the categories of field {field.name!r}")
+        return _Node(kind, reference_type(kind), (depth, slot, level, _NEVER), leaf, [])
 
     def array(self, decoded: Decoded, rows: int, allocator: Allocator) -> Any:
         """Return the array, with text by reference, for `rows` rows that were decoded with their levels."""
@@ -69,7 +75,7 @@ class Nesting:
 
 
 def _array(node: _Node, decoded: Decoded, count: int, allocator: Allocator) -> Any:
-    (depth, slot_level, valid_level, _), leaf, kind = node.levels, decoded.leaves[node.leaf], reference_type(node.kind)
+    (depth, slot_level, valid_level, _), leaf, kind = node.levels, decoded.leaves[node.leaf], node.reference_kind
     is_list = bool(node.children) and not types.is_struct(kind)
     may_be_null = (valid_level > slot_level or types.is_dictionary(kind)) and leaf[t.LEAF_VALUES] < leaf[t.LEAF_ENTRIES]
     room = np if types.is_fixed_size_list(kind) else allocator

@@ -21,8 +21,8 @@ from croupier.runtime.regions import Arena
 from croupier.sources.parquet.blocks import BlockReader
 from croupier.sources.parquet.columns import Column, Selection
 from croupier.sources.parquet.estimates import constant_width
-from croupier.sources.parquet.packing import Target
 from croupier.sources.parquet.survey import Survey
+from croupier.sources.parquet.targets import Target
 from croupier.sources.storage import redacted
 
 _SAMPLED_ROWS, _SAMPLED_BYTES = 256, 1 << 18

@@ -1,6 +1,6 @@
 """Turning a footer into a table of its column chunks."""
 
-from croupier.kernels.cpu.jit import inline, kernel
+from croupier.kernels.cpu.jit import brief_kernel, inline
 from croupier.kernels.cpu.parquet import tables as t
 from croupier.kernels.cpu.parquet.thrift import plan_of
 from croupier.runtime.memory import Array
@@ -14,6 +14,8 @@ _TEXT_SIZE, _ENCODINGS, _ENCODINGS_STOP, _ELSEWHERE = range(10, 14)
 _KIND, _ENCODING, _COUNT = range(1, 4)
 COLUMNS = 14
 _MOST_VALUES, _MOST_EXPANSION = 2**48, 2**24
+_INDEX_ENTRY_BYTES = 10
+_LARGEST_PAGE = 100 << 20  # A writer that does not count its pages is taken to end one only at this size.
 
 _STATED = {4: _CODEC, 5: _VALUES, 6: _RAW_SIZE, 7: _SIZE, 9: _DATA_AT, 11: _DICTIONARY_AT, 12: {3: _NULLS}}
 _STATED |= {2: _ENCODINGS, 13: {"row": _PAGE_COUNT, 1: _KIND, 2: _ENCODING, 3: _COUNT}, 16: {1: _TEXT_SIZE}}
@@ -34,7 +36,7 @@ def _text_size(data: Array, entry: Array) -> int:
     return size
 
 
-@kernel
+@brief_kernel
 def list_chunks(data: Array, entries: Array, group_rows: Array, chunks: Array) -> int:
     """Fill in each row group's rows and chunks from what `FOOTER` picked. Return a fault if their number is wrong.
 
@@ -64,10 +66,17 @@ def list_chunks(data: Array, entries: Array, group_rows: Array, chunks: Array) -
             chunk, coded = chunks[group, leaf], entry[_ENCODING] in (t.PLAIN_DICTIONARY, t.RLE_DICTIONARY)
             chunk[t.CHUNK_PAGES] = max(chunk[t.CHUNK_PAGES], 0) + entry[_COUNT]
             chunk[t.CHUNK_CODED_PAGES] = max(chunk[t.CHUNK_CODED_PAGES], 0) + entry[_COUNT] * coded
-    return 0 if leaf == chunks.shape[1] - 1 and group + 1 == len(group_rows) else t.BAD_THRIFT
+    if leaf != chunks.shape[1] - 1 or group + 1 != len(group_rows):
+        return t.BAD_THRIFT
+    for group in range(len(chunks)):
+        for chunk in chunks[group]:
+            if chunk[t.CHUNK_PAGES] <= 0:  # The window rule depends on this guess, so it must never change.
+                guess = max(chunk[t.CHUNK_INDEX_SIZE] // _INDEX_ENTRY_BYTES, chunk[t.CHUNK_RAW_SIZE] // _LARGEST_PAGE)
+                chunk[t.CHUNK_PAGES] = max(1, guess)
+    return 0
 
 
-@kernel
+@brief_kernel
 def check_chunks(chunks: Array, group_rows: Array, is_list: Array, file_size: int, faults: Array) -> None:
     """Give a fault to each leaf that has a chunk which does not lie in the file, or cannot have its group's rows."""
     for group, rows in enumerate(group_rows):
@@ -81,3 +90,5 @@ def check_chunks(chunks: Array, group_rows: Array, is_list: Array, file_size: in
             fits &= index_size <= 0 or (index > 0 and index_size <= file_size - index)
             if start < 0 or not fits:
                 faults[leaf] = t.ELSEWHERE if start < 0 else t.BAD_CHUNK
+            elif not 0 <= chunk[t.CHUNK_CODEC] < t.CODECS or chunk[t.CHUNK_CODEC] == t.LZO:
+                faults[leaf] = t.OTHER_CODEC

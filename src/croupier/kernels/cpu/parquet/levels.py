@@ -4,7 +4,7 @@ from croupier.kernels.cpu.intrinsics import i64, leading_zeros, popcount, traili
 from croupier.kernels.cpu.jit import inline, kernel
 from croupier.kernels.cpu.parquet.tables import SLACK
 from croupier.kernels.cpu.parquet.thrift import varint
-from croupier.kernels.cpu.simd import lane_bits, load, reinterpret, section, splat, store, word_in
+from croupier.kernels.cpu.simd import bits_as_bytes, lane_bits, load, section, splat, store, word_in
 from croupier.runtime.memory import Array
 
 REPEATED = -1
@@ -71,12 +71,10 @@ def count_level(address: int, size: int, width: int, level: int, entries: int, m
 
 @inline
 def expand_bits(data: Array, bit: int, width: int, out: Array, at: int, count: int) -> None:
-    """Write `count` packed values as bytes. Up to 8 more bytes of `out` are overwritten."""
+    """Write `count` packed values as bytes. Up to `SLACK` more bytes of `out` are overwritten."""
     if width == 1:
-        for i in range(0, count, 8):
-            spread = u64(unpacked(data, bit + i, 8)) * u64(0x0101010101010101) & u64(0x8040201008040201)
-            ones = (spread + u64(0x7F7F7F7F7F7F7F7F)) >> u64(7) & u64(0x0101010101010101)
-            store(out, at + i, reinterpret(splat(ones, 1), u8))
+        for i in range(0, count, 56):
+            store(out, at + i, bits_as_bytes(word_in(data, bit + i >> 3) >> u64(bit & 7)))
     else:
         for i in range(count):
             out[u64(at + i)] = unpacked(data, bit + i * width, width)

@@ -1,7 +1,7 @@
 """Finding the pages of column chunks, their sections, and the parts of them that a range of rows has."""
 
 from croupier.kernels.cpu.intrinsics import i64, u8, u64
-from croupier.kernels.cpu.jit import inline, kernel
+from croupier.kernels.cpu.jit import brief_kernel, inline, kernel
 from croupier.kernels.cpu.parquet import tables as t
 from croupier.kernels.cpu.parquet.levels import bit_width, count_level
 from croupier.kernels.cpu.parquet.thrift import CUT_SHORT, extract, plan_of, varint
@@ -14,7 +14,8 @@ _V2 |= {5: t.PAGE_DEFINITIONS_SIZE, 6: t.PAGE_REPETITIONS_SIZE}
 _DICTIONARY = {1: t.PAGE_ENTRIES, 2: t.PAGE_ENCODING}
 HEADER = plan_of({1: t.PAGE_KIND, 2: t.PAGE_RAW_SIZE, 3: t.PAGE_SIZE, 4: t.PAGE_CRC, 5: _V1, 7: _DICTIONARY, 8: _V2})
 
-SNAPPY = 1
+HAS_CHECKSUMS, HAS_OTHER_ENCODINGS = 1, 2
+"""`list_pages` returns these bits. Bit `codec + CODECS * destination` is set if a page is to be decompressed so."""
 _EVERYTHING = 2**62
 
 
@@ -44,9 +45,10 @@ def _checked(page: Array, leaf: Array) -> int:
 
 
 @inline
-def _place_sections(page: Array, leaf: Array, body: int) -> int:
+def _place_sections(page: Array, leaf: Array, home: int, body: int) -> int:
     """Say where a page's sections are stored. Afterwards its raw size is that of the section which is compressed."""
     levels = page[t.PAGE_REPETITIONS_SIZE] + page[t.PAGE_DEFINITIONS_SIZE]
+    page[t.PAGE_LEVELS_HOME], page[t.PAGE_VALUES_HOME] = home if levels else 0, home
     page[t.PAGE_BODY] = page[t.PAGE_REPETITIONS] = body
     page[t.PAGE_DEFINITIONS], page[t.PAGE_VALUES] = body + page[t.PAGE_REPETITIONS_SIZE], body + levels
     size = page[t.PAGE_VALUES_SIZE] = page[t.PAGE_SIZE] - levels
@@ -55,24 +57,62 @@ def _place_sections(page: Array, leaf: Array, body: int) -> int:
     if not page[t.PAGE_COMPRESSED]:
         page[t.PAGE_VALUES_SIZE] = page[t.PAGE_RAW_SIZE]
         return t.BAD_SIZE if page[t.PAGE_RAW_SIZE] > size else 0
-    if leaf[t.LEAF_CODEC] == SNAPPY:  # Its data starts with its own size, which need not be trusted twice.
+    if leaf[t.LEAF_CODEC] == t.SNAPPY:  # Its data starts with its own size, which need not be trusted twice.
         stated, at = varint(section(body + levels, size), 0, size)
         if at > size or stated != page[t.PAGE_RAW_SIZE] or stated > 32 * size:
             return t.BAD_SIZE
     return 0
 
 
-@kernel
-def list_pages(leaves: Array, header: Array, start: int, stop_row: int, most_bytes: int, pages: Array) -> int:
-    """List the pages that were read whole, and move each leaf on past them. Return their number, or a fault.
+@inline
+def is_coded(page: Array) -> bool:
+    coded = page[t.PAGE_ENCODING] == t.PLAIN_DICTIONARY or page[t.PAGE_ENCODING] == t.RLE_DICTIONARY
+    return coded and page[t.PAGE_KIND] != t.DICTIONARY_PAGE
 
-    A page that ends before the row `start` is only listed, with no body, and need not have been read. A leaf stops
-    once it has got to `stop_row`, once its pages have `most_bytes` when decompressed, or when `pages` is full.
+
+@inline
+def _is_wanted_text(page: Array, leaf: Array, start: int, stop: int, rows: int) -> bool:
+    """Return whether nearly all of a page is text that some of a group's `rows` refer to."""
+    if leaf[t.LEAF_TYPE] != t.BYTE_ARRAY or leaf[t.LEAF_WANTS_CODES]:
+        return False
+    if page[t.PAGE_KIND] == t.DICTIONARY_PAGE:
+        return start == 0 and stop == rows
+    first, count = page[t.PAGE_ROW], page[t.PAGE_ROWS]
+    inside = (
+        10 * (min(first + count, stop) - max(first, start)) > 9 * count
+        if count > 0
+        else first >= start and stop == rows
+    )
+    return inside and page[t.PAGE_ENCODING] == t.PLAIN
+
+
+@inline
+def _needs(page: Array, leaf: Array) -> int:
+    """Return the bits for what must be done to a page before it can be decoded."""
+    needs = HAS_CHECKSUMS if page[t.PAGE_CRC] != t.ABSENT else 0
+    if page[t.PAGE_COMPRESSED]:
+        needs |= 1 << leaf[t.LEAF_CODEC] + t.CODECS * page[t.PAGE_COMPRESSED]
+    known = page[t.PAGE_ENCODING] in (t.PLAIN, t.PLAIN_DICTIONARY, t.RLE_DICTIONARY)
+    page[t.PAGE_TAKEN_VALUES] = not (known or (page[t.PAGE_ENCODING] == t.RLE and leaf[t.LEAF_TYPE] == t.BOOLEAN))
+    return needs | HAS_OTHER_ENCODINGS * page[t.PAGE_TAKEN_VALUES]
+
+
+@brief_kernel
+def list_pages(
+    leaves: Array, home: int, header: Array, wanted: tuple[int, int, int], limits: tuple[int, int], pages: Array
+) -> tuple[int, int]:
+    """List the pages that were read whole to `home`, and move each leaf on past them.
+
+    `wanted` has the rows at which the range starts and stops, and the group's rows, or -1 if there is no room for text.
+    A page that ends before that range is listed with no body, and need not have been read. `limits` has the row and
+    the decompressed bytes at which a leaf stops. Return the number of pages or a fault, and the bits for what they
+    need. A page of another encoding gets a TAKEN_VALUES of 1.
     """
-    count = 0
+    count = needs = 0
+    start, most_bytes = wanted[0], limits[1]
     for number, leaf in enumerate(leaves):
-        data, at, raw, row = array_at(leaf[t.LEAF_READ_AT], leaf[t.LEAF_READ_SIZE], u8), 0, 0, leaf[t.LEAF_ROW]
-        keeping, last_row = False, stop_row if leaf[t.LEAF_WHOLE_ROWS] else stop_row + 1
+        data, at, raw, row = array_at(home + leaf[t.LEAF_READ_AT], leaf[t.LEAF_READ_SIZE], u8), 0, 0, leaf[t.LEAF_ROW]
+        keeping, last_row = False, limits[0] if leaf[t.LEAF_WHOLE_ROWS] else limits[0] + 1
         while at < len(data) and raw < most_bytes and row < last_row and count < len(pages):
             page, left = pages[count], leaf[t.LEAF_STOP] - leaf[t.LEAF_OFFSET]
             body, _ = extract(data, at, header, pages, count)
@@ -81,25 +121,30 @@ def list_pages(leaves: Array, header: Array, start: int, stop_row: int, most_byt
                 break
             fault = t.BAD_HEADER if body < 0 else _checked(page, leaf)
             if fault or body - at + page[t.PAGE_SIZE] > left:
-                return fault or t.BAD_SIZE
-            stop, rows = body + page[t.PAGE_SIZE], page[t.PAGE_ROWS]
+                return fault or t.BAD_SIZE, 0
+            stop, rows, is_data = body + page[t.PAGE_SIZE], page[t.PAGE_ROWS], page[t.PAGE_KIND] != t.DICTIONARY_PAGE
             passed = page[t.PAGE_KIND] == t.INDEX_PAGE or (rows >= 0 and row + max(rows, 1) <= start and not keeping)
-            if page[t.PAGE_KIND] == t.DICTIONARY_PAGE:  # It is wanted if it is at hand, and can be fetched later.
+            if not is_data:  # It is wanted if it is at hand, and can be fetched later.
+                if leaf[t.LEAF_OFFSET] != leaf[t.LEAF_START]:
+                    return t.BAD_HEADER, 0
                 passed = start > 0 and stop > len(data)
             if not passed and stop > len(data):
                 leaf[t.LEAF_NEEDED] = stop - at
                 break
             page[t.PAGE_LEAF], page[t.PAGE_OFFSET], page[t.PAGE_ROW] = number, leaf[t.LEAF_OFFSET], row
-            page[t.PAGE_BODY] = 0
-            if not passed:
-                if _place_sections(page, leaf, leaf[t.LEAF_READ_AT] + body):
-                    return t.BAD_SIZE
-                is_data = page[t.PAGE_KIND] != t.DICTIONARY_PAGE
+            page[t.PAGE_BODY] = page[t.PAGE_TAKEN_VALUES] = 0
+            if passed:
+                page[t.PAGE_COMPRESSED] = 0
+            elif _place_sections(page, leaf, home, home + leaf[t.LEAF_READ_AT] + body):
+                return t.BAD_SIZE, 0
+            else:
+                if page[t.PAGE_COMPRESSED] and wanted[2] >= 0 and _is_wanted_text(page, leaf, *wanted):
+                    page[t.PAGE_COMPRESSED] = t.TO_TEXT_ROOM
+                needs |= _needs(page, leaf)
                 raw, keeping = raw + 1 + page[t.PAGE_RAW_SIZE] * is_data, keeping or is_data
             leaf[t.LEAF_OFFSET] += stop - at
             leaf[t.LEAF_NEEDED], at, row, count = 0, stop, row + max(rows, 0), count + 1
-        leaf[t.LEAF_READ_SIZE] = 0
-    return count
+    return count, needs
 
 
 @inline
@@ -110,6 +155,7 @@ def _split_off_levels(page: Array, address: int, size: int, encoding: int) -> in
     length = i64(word_in(section(page[t.PAGE_VALUES], page[t.PAGE_VALUES_SIZE]), 0) & u64(0xFFFFFFFF))
     if length + 4 > page[t.PAGE_VALUES_SIZE]:
         return t.BAD_SIZE
+    page[t.PAGE_LEVELS_HOME] = page[t.PAGE_VALUES_HOME]
     page[address], page[size] = page[t.PAGE_VALUES] + 4, length
     page[t.PAGE_VALUES] += length + 4
     page[t.PAGE_VALUES_SIZE] -= length + 4
@@ -188,9 +234,12 @@ def locate_rows(leaves: Array, pages: Array, start: int, stop: int) -> int:
             page[t.PAGE_SKIPPED_VALUES], page[t.PAGE_TAKEN_VALUES] = skipped, values - skipped
             leaf[t.LEAF_ENTRIES] += last - first
             leaf[t.LEAF_VALUES] += values - skipped
-            if page[t.PAGE_ENCODING] in (t.PLAIN_DICTIONARY, t.RLE_DICTIONARY):
+            if is_coded(page):
                 leaf[t.LEAF_CODES] += values - skipped
     for leaf in leaves:
         if leaf[t.LEAF_ENTRIES] < stop - start or (not leaf[t.LEAF_REPETITION] and leaf[t.LEAF_ENTRIES] > stop - start):
             return t.BAD_ROWS
+        if leaf[t.LEAF_WANTS_CODES]:
+            leaf[t.LEAF_AS_CODES] = leaf[t.LEAF_CODES] == leaf[t.LEAF_VALUES]
+            leaf[t.LEAF_CELL_WIDTH] = 4 if leaf[t.LEAF_AS_CODES] else leaf[t.LEAF_WIDTH]
     return 0
