@@ -43,7 +43,7 @@ class Packing:
     def read(self, survey: Survey, sizes: Array, budget: ShuffleBudget) -> Iterator[Any]:
         """Yield all rows in their order as packed tables, given the bytes of each row group."""
         windows, pool = in_file_order(survey.rows, sizes, budget.table), MappedPool(2 * budget.table)
-        reader = BlockReader(survey, self.layout, self._targets, windows, LoaderBudget(budget.memory))
+        reader = BlockReader(survey, self.layout, self._targets, windows, LoaderBudget(budget.memory), MappedPool())
         expected, limit = min(budget.table, int(sizes.sum())), 2 * budget.table + (1 << 20)
         try:
             for number, window in enumerate(windows):

@@ -61,7 +61,7 @@ class ThreadExecutor(Executor):
 
     def __init__(self, plan: BatchPlan, feed: Feed, batch_size: int, queue: TaskQueue, reads_on_caller: bool) -> None:
         self._only_copies = feed.pure and not plan.has_functions and not reads_on_caller
-        side_by_side = self._only_copies and feed.row_bytes * batch_size <= _SLAB_BYTES
+        side_by_side = self._only_copies and feed.row_bytes * batch_size <= _SLAB_BYTES and not feed.reads_ahead
         super().__init__(plan, batch_size, feed.slab_room, queue.width + (_SPARE_SLABS if side_by_side else 1))
         self._queue, self._reads_on_caller, self._batch_seconds = queue, reads_on_caller, _SLAB_SECONDS
 

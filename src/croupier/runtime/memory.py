@@ -59,15 +59,6 @@ def aligned(size: int) -> Array:
     return block[skip : skip + size]
 
 
-def mapped(size: int) -> mmap.mmap:
-    """Return memory straight from the system, which costs nothing until it is written."""
-    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-    if size >= _LEAST_HUGE:
-        with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    return pages
-
-
 def thread_rows(threads: int, length: int, dtype: Any = np.int64) -> Array:
     """Return a row of zeros for each thread. No two share a cache line, which their cores would pass to and fro."""
     return np.zeros((threads, length + 2 * _LINE // np.dtype(dtype).itemsize), dtype)[:, :length]
@@ -162,7 +153,13 @@ class MappedPool(BufferPool):
     """A mapped pool returns what it lets go to the system, where malloc would keep it for each thread."""
 
     def _allocate(self, size: int) -> Array:
-        return aligned(size) if size < _LEAST_MAPPED else np.frombuffer(mapped(size), np.uint8)
+        if size < _LEAST_MAPPED:
+            return aligned(size)
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        if size >= _LEAST_HUGE:
+            with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
+                pages.madvise(mmap.MADV_HUGEPAGE)
+        return np.frombuffer(pages, np.uint8)
 
 
 class Holder(Allocator):

@@ -1,8 +1,11 @@
 """Allocators that cut many arrays from a few large regions, and so have few page faults and a known size."""
 
 import bisect
+import ctypes
 import math
+import sys
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterable
@@ -10,9 +13,52 @@ from typing import Any
 
 import numpy as np
 
-from croupier.runtime.memory import Allocator, Array, MappedPool, address, mapped
+from croupier.runtime.memory import Allocator, Array, MappedPool, address
 
 _LINE, _LEAST_BYTES = 64, 1 << 13
+_KEPT_SECONDS = 5
+
+
+class _Reserve(MappedPool):
+    """The reserve keeps the regions that are let go for some seconds, so that the next pass or loader can have them.
+
+    In a virtual machine, touching fresh memory can take as long as filling it from Parquet.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(sys.maxsize)
+        self._reaper: threading.Thread | None = None
+        self._last_return = 0.0
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        lent = super().empty(shape, dtype)
+        if self._reaper is None or not self._reaper.is_alive():
+            self._reaper = threading.Thread(target=self._reap, name="croupier reserve", daemon=True)
+            self._reaper.start()
+        return lent
+
+    def _allocate(self, size: int) -> Array:
+        self._drop(size)  # So the reserve never adds to a peak of its own users.
+        return super()._allocate(size)
+
+    def _drop(self, size: int) -> None:
+        for own, buffers in sorted(self._idle.items()):
+            while size > 0 and buffers:
+                del buffers[-1:]
+                size -= own
+
+    def _take_back(self, watcher: Any) -> None:
+        self._last_return = time.monotonic()
+        super()._take_back(watcher)
+
+    def _reap(self) -> None:
+        while self._leases or any(self._idle.values()):
+            time.sleep(_KEPT_SECONDS / 2)
+            if time.monotonic() > self._last_return + _KEPT_SECONDS:
+                self._drop(sys.maxsize)
+
+
+RESERVE = _Reserve()
 
 
 class Heap(Allocator):
@@ -21,8 +67,10 @@ class Heap(Allocator):
     What does not fit in its `size` bytes gets fresh memory.
     """
 
-    def __init__(self, size: int) -> None:
-        self._region, self._gaps, self._lock = mapped(size), [(0, size)], threading.Lock()
+    def __init__(self, pool: Allocator, size: int) -> None:
+        # Views refer to the last array of a chain of bases, so the region must be no array.
+        self._region: Any = (ctypes.c_char * size).from_buffer(pool.empty((size,), np.dtype(np.uint8)).data)
+        self._gaps, self._lock = [(0, size)], threading.Lock()
         self._leases: dict[int, tuple[Any, int, int]] = {}
         self._ended: deque[Any] = deque()  # A lease can end inside the garbage collector, which must take no lock.
         self._overflow = MappedPool()

@@ -64,6 +64,15 @@ def _prefetch_bytes(start: int, size: int) -> None:
 
 
 @inline
+def _prefetch_cells(columns: Array, first: int, stop: int, row: int) -> None:
+    """Prefetch a tile of some columns. The hardware does not follow so many streams."""
+    for c in range(first, stop):
+        cells = columns[ADDRESS, u64(c)] + row * columns[WIDTH, u64(c)]
+        prefetch(cells)
+        prefetch(cells + LINE * (columns[WIDTH, u64(c)] > 4))
+
+
+@inline
 def _end_of_record(columns: Array, first: int) -> int:
     stop = first + 1
     while stop < columns.shape[1] and columns[RECORD, stop] == columns[RECORD, first]:
@@ -80,10 +89,7 @@ def _pack(columns: Array, first: int, stop: int, row: int, count: int, target: i
             records[r] = target + (done + r) * size
             if count > _STREAMED_ROWS:
                 _prefetch_bytes(records[r] + 2 * _TILE * size + start, span)
-        for c in range(first, stop):  # The hardware does not follow so many streams.
-            ahead = columns[ADDRESS, u64(c)] + (row + done + _LINES_AHEAD) * columns[WIDTH, u64(c)]
-            prefetch(ahead)
-            prefetch(ahead + LINE * (columns[WIDTH, u64(c)] > 4))
+        _prefetch_cells(columns, first, stop, row + done + _LINES_AHEAD)
         _move_tile(records, min(_TILE, count - done), columns, first, stop, row + done, True)
 
 
@@ -131,6 +137,7 @@ def gather_records(
                 ring[i & _RING - 1] = record = starts[chunk] + indices[u64(i)] * size
                 _prefetch_bytes(record, size)
             if row >= 0:
+                _prefetch_cells(columns, first, stop, at + row + 4 * _TILE)
                 tile = ring[row & _RING - 1 :]
                 _move_tile(tile, min(_TILE, len(indices) - row), columns, first, stop, at + row, False)
         first = stop

@@ -19,10 +19,9 @@ from croupier.order.windows import Block, Rule, WindowRule, row_order
 from croupier.rows.base import Rows
 from croupier.runtime.budget import LoaderBudget
 from croupier.runtime.lazy import cached_property
-from croupier.runtime.memory import MappedPool
 from croupier.runtime.pool import TaskQueue
 from croupier.runtime.prefetch import Prefetcher
-from croupier.runtime.regions import Arena, OutOfRoom
+from croupier.runtime.regions import RESERVE, Arena, OutOfRoom
 from croupier.sources.base import Scan, WindowReader
 
 
@@ -39,7 +38,7 @@ class _Part(NamedTuple):
 
 class WindowFeed(Feed):
     length: int
-    in_shares = True
+    in_shares = reads_ahead = True
 
     def __init__(self, scan: Scan, memory: int, interleave: int | None, tensors: bool, background: bool) -> None:
         self._arguments = scan, memory, interleave, tensors, background
@@ -128,7 +127,7 @@ class WindowFeed(Feed):
         """Read each window whole. One that proves too large is read again for ever fewer of its positions at a time."""
         row_bytes = self.source.groups.sizes / self.source.groups.rows
         expected = max(int(sum(row_bytes[group] * (stop - start) for group, start, stop in own)) for own in windows)
-        room, pool = self._budget.only_window if fits else self._budget.window, MappedPool(2 * self._budget.window)
+        room = self._budget.only_window if fits else self._budget.window
         for number, (window, order) in enumerate(zip(windows, orders, strict=True)):
             length = step = sum(stop - start for _, start, stop in window)
             start, stop = 0, ranges[number][-1][1]
@@ -138,7 +137,7 @@ class WindowFeed(Feed):
                     break
                 end = length if step == length else min(stop, start + step)
                 try:
-                    arena = Arena(pool, min(room, expected * 9 // 8), room if end - start > 1 else None)
+                    arena = Arena(RESERVE, min(room, expected * 9 // 8), room if end - start > 1 else None)
                     parts = [_read(reader, arena, number, order, start, end, length)]
                 except OutOfRoom:
                     start, step, room = max(start, ranges[number][0][0]), (end - start + 1) // 2, self._budget.window

@@ -15,7 +15,7 @@ from croupier.kernels.cpu.parquet import tables as t
 from croupier.order.windows import Block
 from croupier.rows.records import Packer, RecordLayout
 from croupier.runtime.budget import LoaderBudget
-from croupier.runtime.memory import Array
+from croupier.runtime.memory import Allocator, Array
 from croupier.runtime.pool import TaskQueue, is_closing
 from croupier.runtime.regions import Arena, Heap
 from croupier.runtime.threads import get_num_threads, serially
@@ -61,7 +61,9 @@ class BlockReader:
         targets: Sequence[Target],
         windows: Sequence[Sequence[Block]],
         budget: LoaderBudget,
+        pool: Allocator,
     ) -> None:
+        """`pool` gives the memory for decoding."""
         self._survey, self._layout, self._targets, self._windows = survey, layout, targets, windows
         self._columns, self._storage = survey.columns, survey.columns.files.storage
         entire = [self._is_entire(block) for window in windows for block in window]
@@ -70,7 +72,7 @@ class BlockReader:
         self._room = budget.decoding + (0 if parks or downloads else budget.kept_pages)
         share = self._room // (_ROUNDS_IN_JOB * get_num_threads())
         self._round_bytes = min(max(share, _LEAST_ROUND_BYTES), _MOST_ROUND_BYTES)
-        self._scratch = Heap(min(budget.decoding + budget.kept_pages, _MOST_HEAP_BYTES))
+        self._scratch = Heap(pool, min(budget.decoding + budget.kept_pages, _MOST_HEAP_BYTES))
         self._units: dict[Any, Units] = {}
         self._parked: dict[tuple[int, int, int], tuple[PageCursor, int]] = {}  # By group, row, and table of leaves.
         self._lock, self._closed, self._parked_bytes = threading.Lock(), False, 0

@@ -1,6 +1,7 @@
 """Reading columns of one row group as Arrow arrays, from any row on and a bounded part at a time."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class GroupReader:
         self.columns, self.group, self.file = columns, group, columns.files.files[group.file]
         self.rows, storage = self.file.group_rows[group.number], columns.files.storage
         skipped = _LOCAL_SKIPPED_BYTES if storage.local else _REMOTE_SKIPPED_BYTES
-        self.access = Access(lambda ranges: storage.read_into(self.file.path, ranges), scratch, round_bytes, skipped)
+        self.access = Access(partial(storage.read_into, self.file.path), scratch, round_bytes, skipped)
 
     @cached_property
     def chunks(self) -> Array:

@@ -17,7 +17,7 @@ from croupier.rows.numeric import as_dense, filled
 from croupier.rows.records import Field, PackedRows, RecordLayout, arrow_field
 from croupier.runtime.budget import LoaderBudget
 from croupier.runtime.memory import FRESH, Allocator, Array
-from croupier.runtime.regions import Arena
+from croupier.runtime.regions import RESERVE, Arena
 from croupier.sources.parquet.blocks import BlockReader
 from croupier.sources.parquet.columns import Column, Selection
 from croupier.sources.parquet.estimates import constant_width
@@ -76,7 +76,7 @@ class ParquetSource:
 
     def reader(self, windows: Sequence[Sequence[Block]], budget: LoaderBudget) -> "_Reader":
         self.survey.room = budget.indexes
-        return _Reader(self, BlockReader(self.survey, self.layout, self._targets, windows, budget))
+        return _Reader(self, BlockReader(self.survey, self.layout, self._targets, windows, budget, RESERVE))
 
 
 def _width(column: Column, shape: tuple[int, ...] | None, schema: Any) -> int | None:

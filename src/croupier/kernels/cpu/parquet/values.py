@@ -3,7 +3,7 @@
 from typing import Any
 
 from croupier.kernels.cpu.gather import copy_row
-from croupier.kernels.cpu.intrinsics import address_of, i64, move, u8, u16, u32, u64
+from croupier.kernels.cpu.intrinsics import LINE, address_of, i64, move, prefetch, u8, u16, u32, u64
 from croupier.kernels.cpu.jit import brief_kernel, inline, kernel
 from croupier.kernels.cpu.parquet import tables as t
 from croupier.kernels.cpu.parquet.levels import REPEATED, expand_bits, expand_levels, next_run, unpacked
@@ -13,6 +13,7 @@ from croupier.kernels.cpu.simd import array_at, scratch, section, word_in
 from croupier.runtime.memory import Array
 
 NO_NULLS = -1
+_CACHED_BYTES = 1 << 21
 _CODES_AT_ONCE, _PAIRED_WIDTH = 1 << 13, 28
 
 
@@ -219,6 +220,8 @@ def decode(leaves: Array, pages: Array, cells: Array, room: int, dense: int, ref
             address, size = page[t.PAGE_VALUES], page[t.PAGE_VALUES_SIZE]
             if page[t.PAGE_KIND] == t.DICTIONARY_PAGE and leaf[t.LEAF_CODES]:
                 dictionary, entries = address, page[t.PAGE_ENTRIES]
+                for byte in range(0, size if size < min(_CACHED_BYTES, LINE * leaf[t.LEAF_CODES]) else 0, LINE):
+                    prefetch(address + byte)  # That is much quicker in order than by the codes.
                 if leaf[t.LEAF_TYPE] == t.BYTE_ARRAY and not leaf[t.LEAF_AS_CODES]:
                     dictionary = room + references
                     fault = refer_to_text(address, size, 0, array_at(dictionary, entries, i64))
