@@ -134,7 +134,7 @@ def test_views_of_short_strings_among_numbers_with_nulls(tmp_path, first, second
     assert got == {name: values[first:] * 2 for name, values in (columns | {"x": [0.5, -1, 1.5]}).items()}
 
 
-@pytest.mark.parametrize("share", ["kept_pages", "indexes", "decoding"])
+@pytest.mark.parametrize("share", ["pages", "indexes"])
 def test_no_batch_depends_on_what_there_is_room_to_keep(tmp_path, monkeypatch, share):
     def epoch():
         scan = scan_parquet(tmp_path, filter=pc.field("text") != "row 77")
@@ -142,7 +142,7 @@ def test_no_batch_depends_on_what_there_is_room_to_keep(tmp_path, monkeypatch, s
 
     numbered(tmp_path, group=400, data_page_size=100, write_batch_size=10)
     wanted = epoch()
-    monkeypatch.setattr(LoaderBudget, share, 0)
+    monkeypatch.setattr(LoaderBudget, share, 100)
     monkeypatch.setattr("croupier.sources.parquet.files._KEPT_BYTES", 0)
     assert epoch() == wanted
 

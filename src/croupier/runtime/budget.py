@@ -17,28 +17,23 @@ class LoaderBudget(NamedTuple):
 
     @property
     def only_window(self) -> int:
-        """Data that fits has one window, which gets the shares of both and that of `kept_pages`."""
+        """Data that fits has one window, which gets the shares of both, and some of that for pages."""
         return max(self.memory * 9 // 8, _MIB)
-
-    @property
-    def decoding(self) -> int:
-        """This is for the pages and columns that all threads together are decoding."""
-        return max(self.memory * 3 // 20, 8 * _MIB)
-
-    @property
-    def kept_pages(self) -> int:
-        """This is for pages that the next window needs too, and for those that are being downloaded ahead."""
-        return max(self.memory // 5, 4 * _MIB)
 
     @property
     def slabs(self) -> int:
         """This is for the batches that have been gathered ahead."""
-        return self.memory * 3 // 25
+        return min(self.memory * 3 // 25, max(self.memory // 20, 48 * _MIB))
 
     @property
     def indexes(self) -> int:
         """This is for what is worth remembering about row groups: where pages start, and which rows pass a filter."""
-        return max(self.memory * 3 // 100, _MIB)
+        return max(self.memory // 50, _MIB)
+
+    @property
+    def pages(self) -> int:
+        """The rest is for the pages that are being decoded, or are kept for the next window, or were fetched ahead."""
+        return max(self.memory // 2 - self.slabs - self.indexes, 12 * _MIB)
 
 
 class ShuffleBudget(NamedTuple):

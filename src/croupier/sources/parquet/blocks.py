@@ -31,7 +31,7 @@ from croupier.sources.storage import REQUESTS
 # A job holds a round's pages as stored and decompressed, and a strip of cells that is up to three times their size.
 _MOST_ROUND_BYTES, _LEAST_ROUND_BYTES, _ROUNDS_IN_STRIP, _ROUNDS_IN_JOB = 1 << 22, 1 << 19, 3, 6
 _LEAST_JOB_PAGES = 8
-_MOST_HEAP_BYTES = 1 << 30
+_MOST_HEAP_BYTES = 1 << 31
 
 
 class Cancelled(Exception):
@@ -68,17 +68,16 @@ class BlockReader:
         self._columns, self._storage = survey.columns, survey.columns.files.storage
         entire = [self._is_entire(block) for window in windows for block in window]
         parks, downloads = not all(entire), any(entire) and not self._storage.local
-        self._parking_room = budget.kept_pages // (1 + downloads)
-        self._room = budget.decoding + (0 if parks or downloads else budget.kept_pages)
-        share = self._room // (_ROUNDS_IN_JOB * get_num_threads())
+        self._room = budget.pages // 2 if len(windows) == 1 else budget.pages  # An only window may be larger.
+        fetching = self._room * (1 if parks else 2) // 3 if downloads else 0
+        self._room, self._parking_room = self._room - fetching, 0
+        share = self._room // (_ROUNDS_IN_JOB * get_num_threads() * (1 + parks))
         self._round_bytes = min(max(share, _LEAST_ROUND_BYTES), _MOST_ROUND_BYTES)
-        self._scratch = Heap(pool, min(budget.decoding + budget.kept_pages, _MOST_HEAP_BYTES))
+        self._scratch = Heap(pool, min(self._room, _MOST_HEAP_BYTES))
         self._units: dict[Any, Units] = {}
         self._parked: dict[tuple[int, int, int], tuple[PageCursor, int]] = {}  # By group, row, and table of leaves.
         self._lock, self._closed, self._parked_bytes = threading.Lock(), False, 0
-        self._downloads = (
-            Downloads(self._storage, self._wanted(), budget.kept_pages // (1 + parks)) if downloads else None
-        )
+        self._downloads = Downloads(self._storage, self._wanted(), fetching) if downloads else None
 
     def close(self) -> None:
         self._closed = True
@@ -151,7 +150,10 @@ class BlockReader:
         """Do the jobs on as many threads as the budget has room for. Those that wait for a store need no core."""
         each = max([_ROUNDS_IN_JOB * self._round_bytes, *(job.held for job in jobs)])
         waiting = not self._storage.local and not all(self._is_entire(job.block) for job in jobs)
-        threads = max(1, min(REQUESTS if waiting else get_num_threads(), self._room // each, len(jobs)))
+        threads = max(
+            1, min(REQUESTS if waiting else get_num_threads(), (self._room - self._parked_bytes) // each, len(jobs))
+        )
+        self._parking_room = self._room - max(threads, min(get_num_threads(), self._room // each)) * each
         if not self._downloads:  # Those come in the order of the blocks.
             jobs.sort(key=lambda job: -job.work)
         left, pending, failed = Counter(job.block for job in jobs), iter(jobs), threading.Event()
