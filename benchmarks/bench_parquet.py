@@ -112,7 +112,7 @@ class SlowStore(pyarrow.fs.FSSpecHandler):
 
     def __init__(self):
         super().__init__(fsspec.filesystem("file"))
-        self.bytes = 0
+        self.sizes = []
 
     def open_input_file(self, path):
         store = self
@@ -120,7 +120,7 @@ class SlowStore(pyarrow.fs.FSSpecHandler):
         class File(io.FileIO):
             def read(self, size=-1):
                 time.sleep(0.03)
-                store.bytes += len(data := super().read(size))
+                store.sizes.append(len(data := super().read(size)))
                 return data
 
         return pa.PythonFile(File(path), "r")
@@ -128,20 +128,29 @@ class SlowStore(pyarrow.fs.FSSpecHandler):
 
 @benchmark
 def parquet_store():
-    sets = {"4e6 rows × 41 columns of numbers": parquet_set(), ODD_SETS["clicks"][0]: odd_parquet_set("clicks")}
-    for work, folder in sets.items():
-        store, paths = pyarrow.fs.PyFileSystem(SlowStore()), sorted(folder.iterdir())
-        yield race(
-            work, folder, 2, peers={"PyArrow loop": lambda: drain(pyarrow_loop(paths, BATCH, store))}, filesystem=store
-        )
+    store = pyarrow.fs.PyFileSystem(SlowStore())
+    for work, folder in (
+        ("4e6 rows × 41 columns of numbers", parquet_set()),
+        (ODD_SETS["clicks"][0], odd_parquet_set("clicks")),
+        (ODD_SETS["documents"][0], odd_parquet_set("documents")),
+    ):
+        loop = lambda *more: {
+            "PyArrow loop": lambda: drain(pyarrow_loop(sorted(folder.iterdir()), BATCH, store, *more))
+        }
+        yield race(work, folder, 2, peers=loop(), filesystem=store)
+        yield race("  if the loop fetches four groups at once", folder, None, peers=loop(True), filesystem=store)
+    for writer, interleave in itertools.product(("pandas", "DuckDB"), (4, None)):
+        folder, work = sorted_clicks(writer), f"4 GB from {writer}, interleave={interleave}"
+        yield race(work, folder, interleave and 2, peers=loop(), filesystem=store, interleave=interleave)
     for work, folder, options in (
         ("interleave=4", parquet_set(), {"memory": decoded_bytes(parquet_set()) // 3, "interleave": 4}),
+        ("interleave=4, on 4 GB from pandas", sorted_clicks("pandas"), {"interleave": 4}),
         ("defaults, on 4 GB from pandas", sorted_clicks("pandas"), {}),
         ("defaults, on 4 GB from DuckDB", sorted_clicks("DuckDB"), {}),
     ):
         scan = croupier.scan_parquet(folder, filesystem=pyarrow.fs.PyFileSystem(store := SlowStore()))
         drain(croupier.Loader(scan, BATCH, shuffle=True, seed=0, **options))
-        fetched = store.bytes / sum(path.stat().st_size for path in folder.iterdir())
+        fetched = sum(store.sizes) / sum(path.stat().st_size for path in folder.iterdir())
         yield Figure(f"Bytes fetched with {work}", f"{fetched:.2f} × the files", "at most 1.5")
 
 

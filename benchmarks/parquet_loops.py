@@ -31,10 +31,10 @@ def _prefetched(groups, make_window, batch):
                 yield {name: column[start : start + batch] for name, column in columns.items()}
 
 
-def pyarrow_loop(paths, batch, filesystem=None):
-    """For a store, the files are opened side by side, and so are a window's row groups read."""
+def pyarrow_loop(paths, batch, filesystem=None, side_by_side=False):
+    """With `side_by_side`, the files are opened at once, and so are a window's row groups read."""
     with ThreadPoolExecutor(16) as requests:
-        each = requests.map if filesystem else map
+        each = requests.map if side_by_side else map
         footers = list(each(lambda path: pq.read_metadata(str(path), filesystem=filesystem), paths))
 
         def read(group):

@@ -65,7 +65,7 @@ class BatchPlan(NamedTuple):
         """A slab is cut only when its first batch is wanted, when it is known what became of the earlier ones."""
         if slab.batch_range.batches == 1:
             return (gathered,)
-        in_use = self.pool.spare if self.has_functions else len(slab.indices) * slab.rows.row_bytes
+        in_use = self.pool.spare // 2 if self.has_functions else len(slab.indices) * slab.rows.row_bytes
 
         def cut(gathered: Any) -> Iterable[Any]:
             return self.cutter.cut(gathered, slab.batch_range.size, in_use, self.pool.is_overdrawn())

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from croupier.order.span import IN_ORDER, Span
 from croupier.rows.arrays import cut_array
-from croupier.rows.base import Rows, rows_of
+from croupier.rows.base import rows_of
 from croupier.rows.ragged import Ragged
 from croupier.rows.structure import open_node
 from croupier.runtime.memory import MOST_KEPT_BYTES, owner_of
@@ -20,7 +20,7 @@ _LEAST_COUNTED_BYTES = 1 << 14  # This bounds how many slabs are watched.
 
 
 class Cutter:
-    """This cuts slabs into batches that share their memory, until earlier slabs are seen to stay alive. Then it copies.
+    """A cutter cuts slabs into batches that share their memory, until earlier slabs stay alive. Then it copies.
 
     A batch keeps its whole slab alive, and nothing can be moved from under it. No value depends on the choice.
     """
@@ -39,7 +39,7 @@ class Cutter:
         """
         if overdrawn or self._is_overdrawn(in_use):
             return _by_leaf(slab, partial(_copies, size))
-        owners: dict[int, list[Any]] = {}
+        owners: dict[int, tuple[Any, int]] = {}
         batches = _by_leaf(slab, partial(self._shared, size, owners))
         for owner, nbytes in owners.values():
             self._watch(nbytes, [weakref.ref(owner)])
@@ -51,21 +51,20 @@ class Cutter:
         batches = self.cut(slab, 1 if copying else rows.length, in_use, copying)
         return (row for batch in batches for row in rows_of(batch).each())
 
-    def _shared(self, size: int, owners: dict[int, list[Any]], leaf: Any) -> Iterable[Any]:
+    def _shared(self, size: int, owners: dict[int, tuple[Any, int]], leaf: Any) -> Iterable[Any]:
+        if type(leaf) is np.ndarray:
+            owner = owner_of(leaf)
+            owners[id(owner)] = owner, owner.nbytes
+            return cut_array(leaf, size)
+        slab = rows_of(leaf)
         if (found := _owner(leaf)) is not None:
             owners[id(found[0])] = found
-        if type(leaf) is np.ndarray:
-            return cut_array(leaf, size)
-        return rows_of(leaf).cut(size) if found else self._each_watched(rows_of(leaf), size)
-
-    def _each_watched(self, slab: Rows, size: int) -> Iterator[Any]:
-        """Where a slab's memory is out of sight, as in a frame, its batches stand for it."""
-        references: list[weakref.ref[Any]] = [weakref.ref(slab)]
-        self._watch(slab.length * slab.row_bytes, references)
-        for batch in slab.cut(size):
-            if type(batch).__weakrefoffset__:
-                references.append(weakref.ref(batch))
-            yield batch
+            return slab.cut(size)
+        batches = list(slab.cut(size))  # Where a slab's memory is out of sight, as in a frame, they stand for it.
+        self._watch(
+            slab.length * slab.row_bytes, list(map(weakref.ref, batches)) if type(batches[0]).__weakrefoffset__ else []
+        )
+        return batches
 
     def _watch(self, size: int, references: list[weakref.ref[Any]]) -> None:
         with self._lock:
@@ -87,18 +86,13 @@ def _by_leaf(slab: Any, cut: Callable[[Any], Iterable[Any]]) -> Iterable[Any]:
     return fields if type(slab) is tuple else map(node.build, fields)
 
 
-def _owner(leaf: Any) -> list[Any] | None:
+def _owner(leaf: Any) -> tuple[Any, int] | None:
     """Return what every part of a leaf keeps alive, and its bytes, if that can be found."""
-    values = (
-        leaf.values
-        if type(leaf) is Ragged
-        else leaf.data
-        if is_instance(leaf, "scipy.sparse", "sparray", "spmatrix")
-        else leaf
-    )
+    is_sparse = is_instance(leaf, "scipy.sparse", "sparray", "spmatrix")
+    values = leaf.values if type(leaf) is Ragged else leaf.data if is_sparse else leaf
     if isinstance(values, np.ndarray):
-        return [owner := owner_of(values), owner.nbytes]
-    return [storage := values.untyped_storage(), storage.nbytes()] if is_tensor(values) else None
+        return (owner := owner_of(values), owner.nbytes)
+    return (storage := values.untyped_storage(), storage.nbytes()) if is_tensor(values) else None
 
 
 def _copies(size: int, leaf: Any) -> Iterable[Any]:

@@ -22,7 +22,7 @@ class LoaderBudget(NamedTuple):
 
     @property
     def slabs(self) -> int:
-        """This is for the batches that have been gathered ahead."""
+        """This is for the batches that have been gathered ahead. Their idle buffers may take half as much again."""
         return min(self.memory * 3 // 25, max(self.memory // 20, 48 * _MIB))
 
     @property
@@ -33,7 +33,7 @@ class LoaderBudget(NamedTuple):
     @property
     def pages(self) -> int:
         """The rest is for the pages that are being decoded, or are kept for the next window, or were fetched ahead."""
-        return max(self.memory // 2 - self.slabs - self.indexes, 12 * _MIB)
+        return max(self.memory // 2 - self.slabs * 3 // 2 - self.indexes, 12 * _MIB)
 
 
 class ShuffleBudget(NamedTuple):

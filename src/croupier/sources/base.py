@@ -10,6 +10,10 @@ from croupier.runtime.memory import Array
 from croupier.runtime.regions import Arena
 
 
+class Cancelled(Exception):
+    """A reader was closed while it read."""
+
+
 class WindowReader(Protocol):
     """A reader serves one pass, which reads its windows in their order."""
 

@@ -25,7 +25,7 @@ _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.:-]+)://(?P<host>[^/?]*)(?P<path>.*?
 _SECRETS = re.compile(r"(?<=://)[^\s'\"/:@]*(?::[^\s'\"]*)?(?=@)|(?<=\?)[\w.-]+=[^\s'\"]*")
 _FSSPEC_VERSION_KEYS = ("mtime", "ETag", "etag", "generation", "blob_id", "LastModified", "created")
 
-REQUESTS = 16
+REQUESTS = 64
 """This many requests to a store are made side by side."""
 _RETRY_PAUSES = (0.0, 0.2, 1.0)
 _MOST_REQUEST_BYTES, _MOST_GAP_BYTES = 8 << 20, 1 << 20
@@ -66,7 +66,7 @@ class Storage:
         wrapped = filesystem if self._fsspec is None else fs.PyFileSystem(fs.FSSpecHandler(filesystem))
         self.system = fs.LocalFileSystem() if self.local else wrapped
         self._given, self._queue = filesystem, TaskQueue(REQUESTS)
-        self._shared_stream = lru_cache(4 * REQUESTS)(self.system.open_input_file)  # Opening one takes a request.
+        self._shared_stream = lru_cache(2 * REQUESTS)(self.system.open_input_file)  # Opening one takes a request.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self._given,)

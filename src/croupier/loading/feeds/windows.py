@@ -22,7 +22,7 @@ from croupier.runtime.lazy import cached_property
 from croupier.runtime.pool import TaskQueue
 from croupier.runtime.prefetch import Prefetcher
 from croupier.runtime.regions import RESERVE, Arena, OutOfRoom
-from croupier.sources.base import Scan, WindowReader
+from croupier.sources.base import Cancelled, Scan, WindowReader
 
 
 class _Part(NamedTuple):
@@ -142,6 +142,8 @@ class WindowFeed(Feed):
                 except OutOfRoom:
                     start, step, room = max(start, ranges[number][0][0]), (end - start + 1) // 2, self._budget.window
                     continue
+                except Cancelled:
+                    return
                 finally:
                     arena = None  # type: ignore[assignment]
                 if fits and step == length:

@@ -17,8 +17,9 @@ from croupier.rows.records import Packer, RecordLayout
 from croupier.runtime.budget import LoaderBudget
 from croupier.runtime.memory import Allocator, Array
 from croupier.runtime.pool import TaskQueue, is_closing
-from croupier.runtime.regions import Arena, Heap
+from croupier.runtime.regions import Arena, Heap, OutOfRoom
 from croupier.runtime.threads import get_num_threads, serially
+from croupier.sources.base import Cancelled
 from croupier.sources.downloads import Downloads, Wanted
 from croupier.sources.parquet.groups import GroupReader
 from croupier.sources.parquet.index import PageIndex
@@ -32,10 +33,6 @@ from croupier.sources.storage import REQUESTS
 _MOST_ROUND_BYTES, _LEAST_ROUND_BYTES, _ROUNDS_IN_STRIP, _ROUNDS_IN_JOB = 1 << 22, 1 << 19, 3, 6
 _LEAST_JOB_PAGES = 8
 _MOST_HEAP_BYTES = 1 << 31
-
-
-class Cancelled(Exception):
-    """The reader was closed while it read."""
 
 
 class _Job(NamedTuple):
@@ -71,7 +68,9 @@ class BlockReader:
         self._room = budget.pages // 2 if len(windows) == 1 else budget.pages  # An only window may be larger.
         fetching = self._room * (1 if parks else 2) // 3 if downloads else 0
         self._room, self._parking_room = self._room - fetching, 0
-        share = self._room // (_ROUNDS_IN_JOB * get_num_threads() * (1 + parks))
+        share = self._room // (
+            _ROUNDS_IN_JOB * get_num_threads() * (1 + parks) * (1 if self._storage.local or not parks else 4)
+        )
         self._round_bytes = min(max(share, _LEAST_ROUND_BYTES), _MOST_ROUND_BYTES)
         self._scratch = Heap(pool, min(self._room, _MOST_HEAP_BYTES))
         self._units: dict[Any, Units] = {}
@@ -150,28 +149,36 @@ class BlockReader:
         """Do the jobs on as many threads as the budget has room for. Those that wait for a store need no core."""
         each = max([_ROUNDS_IN_JOB * self._round_bytes, *(job.held for job in jobs)])
         waiting = not self._storage.local and not all(self._is_entire(job.block) for job in jobs)
+        room = self._room // 3 if waiting else self._room  # Fetching a page again costs more than decompressing it.
         threads = max(
-            1, min(REQUESTS if waiting else get_num_threads(), (self._room - self._parked_bytes) // each, len(jobs))
+            1,
+            min(
+                REQUESTS if waiting else get_num_threads(),
+                min(room, self._room - self._parked_bytes) // each,
+                len(jobs),
+            ),
         )
         self._parking_room = self._room - max(threads, min(get_num_threads(), self._room // each)) * each
         if not self._downloads:  # Those come in the order of the blocks.
             jobs.sort(key=lambda job: -job.work)
-        left, pending, failed = Counter(job.block for job in jobs), iter(jobs), threading.Event()
+        left, pending, stops = Counter(job.block for job in jobs), iter(jobs), list[type[BaseException]]()
 
         def work() -> None:
             try:
                 for job in pending:
                     for _ in self._do(job, packer):
                         if self._closed or is_closing():
-                            raise Cancelled
-                        if failed.is_set():
+                            stops.append(Cancelled)
+                        if stops:
                             return
                     with self._lock:
                         left[job.block] -= 1
                     if self._downloads and not left[job.block]:
                         self._downloads.release(job.block)
+            except OutOfRoom:  # A task would keep the error, and with it the window, until the next garbage collection.
+                stops.append(OutOfRoom)
             except BaseException:
-                failed.set()
+                stops.append(Cancelled)
                 raise
 
         queue = TaskQueue(threads - 1)
@@ -184,6 +191,8 @@ class BlockReader:
                 helper.wait()
         for helper in helpers:
             helper.result()
+        if stops:
+            raise stops[0]
 
     def _do(self, job: _Job, packer: Packer) -> Iterator[None]:
         block, reader, rows, open_cursors = job.block, copy.copy(job.reader), job.rows, dict[int, PageCursor]()

@@ -110,7 +110,7 @@ class ParquetFiles:
 
     def _in_batches(self, read: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         """Yield what `each` would return, without holding many results at a time."""
-        together = 4 * (threads_at_hand() if self.storage.local else REQUESTS)
+        together = 4 * threads_at_hand() if self.storage.local else REQUESTS
         for start in range(0, len(items), together):
             yield from self.each(read, items[start : start + together])
 

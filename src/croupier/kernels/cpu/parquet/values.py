@@ -220,7 +220,7 @@ def decode(leaves: Array, pages: Array, cells: Array, room: int, dense: int, ref
             address, size = page[t.PAGE_VALUES], page[t.PAGE_VALUES_SIZE]
             if page[t.PAGE_KIND] == t.DICTIONARY_PAGE and leaf[t.LEAF_CODES]:
                 dictionary, entries = address, page[t.PAGE_ENTRIES]
-                for byte in range(0, size if size < min(_CACHED_BYTES, LINE * leaf[t.LEAF_CODES]) else 0, LINE):
+                for byte in range(0, size if size < min(_CACHED_BYTES, 16 * leaf[t.LEAF_CODES]) else 0, LINE):
                     prefetch(address + byte)  # That is much quicker in order than by the codes.
                 if leaf[t.LEAF_TYPE] == t.BYTE_ARRAY and not leaf[t.LEAF_AS_CODES]:
                     dictionary = room + references
