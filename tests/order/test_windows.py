@@ -99,7 +99,15 @@ def test_every_row_is_in_one_window_that_fits_and_has_its_places():
                 assert seed is None or len(window) >= rule.places
 
 
-PINS = {}
+PINS = {
+    "pandas": (48, "2f769ad0e7bc4899bc012867"),
+    "polars": (48, "70fcf252bcf0c38bbcd3f637"),
+    "one row group": (48, "88f2d449c3cd99d5638e291d"),
+    "ten times as much": (48, "59225069ddaef6463915ee4b"),
+    "small files": (130, "088467ccd957a2ac18c32522"),
+    "documents": (48, "35b3ffd40445da47c3fc5f59"),
+    "documents in huge pages": (8, "c62a891297b3c91e54aee749"),
+}
 
 
 @pytest.mark.parametrize("name", SETS)
