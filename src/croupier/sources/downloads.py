@@ -1,7 +1,7 @@
 """Fetching the bytes of blocks from a store before they are decoded, in requests that run side by side."""
 
 import threading
-from collections import deque
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -14,11 +14,20 @@ from croupier.sources.storage import REQUESTS, Storage, merged
 
 
 class Wanted(NamedTuple):
-    """These are some (start, stop) ranges of a file, which will be needed together."""
+    """These are the (start, stop) ranges of a file that a block will need, by the numbers of their columns."""
 
-    key: Hashable
+    block: Hashable
     path: str
-    ranges: list[tuple[int, int]]
+    ranges: dict[int, tuple[int, int]]
+
+
+class _Request(NamedTuple):
+    block: Hashable
+    path: str
+    start: int
+    stop: int
+    columns: int
+    """This has a bit for each column that needs it."""
 
 
 class Downloads:
@@ -26,46 +35,65 @@ class Downloads:
 
     def __init__(self, storage: Storage, wanted: Iterable[Wanted], room: int) -> None:
         self._storage, self._room, self._free = storage, room, room
-        self._requests: Iterator[tuple[Hashable, str, int, int]] = (
-            (key, path, *span) for key, path, ranges in wanted for span in merged(ranges)
+        self._coming: Iterator[_Request] = (
+            _Request(block, path, start, stop, _bits(n for n, (a, b) in ranges.items() if a < stop and start < b))
+            for block, path, ranges in wanted
+            for start, stop in merged(list(ranges.values()), room // 8)
         )
-        self._waiting: deque[tuple[Hashable, str, int, int]] = deque()
-        self._started: dict[Hashable, list[tuple[int, int, Task[Array]]]] = {}
-        self._done: set[Hashable] = set()
+        self._next: _Request | None = None
+        self._started = defaultdict[Hashable, list[tuple[_Request, Task[Array]]]](list)
+        self._done = defaultdict[Hashable, int](int)
         self._queue, self._lock = TaskQueue(REQUESTS), threading.Lock()
-        self.release(None)
+        self._start_more()
 
-    def release(self, key: Hashable) -> None:
-        """Let go of what was fetched for a key, and use the room for more."""
+    def release(self, block: Hashable, columns: Iterable[int]) -> None:
+        """Say that some of a block's columns have been read, and use the room that this frees for more."""
         with self._lock:
-            self._done.add(key)
-            self._free += sum(stop - start for start, stop, _ in self._started.pop(key, ()))
-            while request := self._waiting.pop() if self._waiting else next(self._requests, None):
-                own, path, start, stop = request
-                if own not in self._done:
-                    if stop - start > self._free < self._room:
-                        return self._waiting.append(request)
-                    task = self._queue.submit(partial(self._storage.read, path, start, stop))
-                    self._started.setdefault(own, []).append((start, stop, task))
-                    self._free -= stop - start
+            self._done[block] |= _bits(columns)
+            for request, task in self._started.pop(block, ()):
+                if request.columns & ~self._done[block]:
+                    self._started[block].append((request, task))
+                else:
+                    self._free += request.stop - request.start
+            self._start_more()
 
-    def read_into(self, key: Hashable, path: str, ranges: list[tuple[int, Array]]) -> None:
+    def _start_more(self) -> None:
+        while request := self._next or next(self._coming, None):
+            if request.columns & ~self._done[request.block]:
+                if request.stop - request.start > self._free < self._room:
+                    self._next = request
+                    return
+                self._started[request.block].append(
+                    (request, self._queue.submit(partial(self._storage.read, *request[1:4])))
+                )
+                self._free -= request.stop - request.start
+            self._next = None
+
+    def read_into(self, block: Hashable, path: str, ranges: list[tuple[int, Array]]) -> None:
         """Fill each array from its offset in a file. What has not been fetched ahead is fetched now."""
         with self._lock:
-            started = sorted(self._started.get(key, ()), key=lambda request: request[0])
-        missing = []
+            started = list(self._started.get(block, ()))
+        missing, present = [], []
         for offset, out in ranges:
-            for start, stop, task in started:
-                if start <= offset < stop and len(out):
-                    part = task.result()[offset - start :][: len(out)]
-                    np.copyto(out[: len(part)], part)
-                    offset, out = offset + len(part), out[len(part) :]
-            missing += [(offset, out)] * bool(len(out))
-        self._storage.read_into(path, missing)
+            for (_, _, start, stop, _), task in started:
+                if start < offset + len(out) and offset < stop:
+                    gap, end = max(0, start - offset), min(len(out), stop - offset)
+                    missing.append((offset, out[:gap]))
+                    present.append((task, offset + gap - start, out[gap:end]))
+                    offset, out = offset + end, out[end:]
+            missing.append((offset, out))
+        if missing := [(offset, out) for offset, out in missing if len(out)]:
+            self._storage.read_into(path, missing)
+        for task, at, out in present:
+            np.copyto(out, task.result()[at : at + len(out)])
 
     def close(self) -> None:
         with self._lock:
-            for _, _, task in (request for requests in self._started.values() for request in requests):
+            for _, task in (entry for entries in self._started.values() for entry in entries):
                 task.cancel()
-            self._started, self._requests = {}, iter(())
-            self._waiting.clear()
+            self._started.clear()
+            self._next, self._coming = None, iter(())
+
+
+def _bits(numbers: Iterable[int]) -> int:
+    return sum(1 << number for number in set(numbers))

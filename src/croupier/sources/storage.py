@@ -157,15 +157,15 @@ def _read_file(path: str, ranges: list[tuple[int, Array]]) -> bool:
     return True
 
 
-def merged(ranges: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """Yield the requests for some (start, stop) ranges. The smallest gaps are read too, up to a third more bytes."""
+def merged(ranges: list[tuple[int, int]], most: int = _MOST_REQUEST_BYTES) -> Iterator[tuple[int, int]]:
+    """Yield the requests for some (start, stop) ranges. The smallest gaps are read too, up to a sixth more bytes."""
     ranges = sorted(span for span in ranges if span[0] < span[1])
     starts, stops = np.array(ranges, np.int64).reshape(-1, 2).T
     gaps = (starts[1:] - (stops := np.maximum.accumulate(stops))[:-1]).clip(0)
     order, is_cut = gaps.argsort(), np.ones(len(ranges) + 1, bool)
-    is_cut[1:-1][order] = (gaps[order] > _MOST_GAP_BYTES) | (3 * gaps[order].cumsum() > (stops - starts).sum())
+    is_cut[1:-1][order] = (gaps[order] > _MOST_GAP_BYTES) | (6 * gaps[order].cumsum() > (stops - starts).sum())
     for start, stop in zip(starts[is_cut[:-1]].tolist(), stops[is_cut[1:]].tolist(), strict=True):
-        count = -(-(stop - start) // _MOST_REQUEST_BYTES)
+        count = -(-(stop - start) // min(most, _MOST_REQUEST_BYTES))
         yield from itertools.pairwise(start + (stop - start) * part // count for part in range(count + 1))
 
 

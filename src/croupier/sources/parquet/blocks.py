@@ -4,7 +4,6 @@ import contextlib
 import copy
 import itertools
 import threading
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,12 +20,13 @@ from croupier.runtime.regions import Arena, Heap, OutOfRoom
 from croupier.runtime.threads import get_num_threads, serially
 from croupier.sources.base import Cancelled
 from croupier.sources.downloads import Downloads, Wanted
+from croupier.sources.parquet.forecast import byte_ranges
 from croupier.sources.parquet.groups import GroupReader
 from croupier.sources.parquet.index import PageIndex
 from croupier.sources.parquet.pages import PageCursor
 from croupier.sources.parquet.survey import Survey
 from croupier.sources.parquet.targets import RowRange, Target
-from croupier.sources.parquet.units import Unit, Units, page_bytes
+from croupier.sources.parquet.units import Unit, Units, leaves_of, page_bytes
 from croupier.sources.storage import REQUESTS
 
 # A job holds a round's pages as stored and decompressed, and a strip of cells that is up to three times their size.
@@ -63,17 +63,18 @@ class BlockReader:
         """`pool` gives the memory for decoding."""
         self._survey, self._layout, self._targets, self._windows = survey, layout, targets, windows
         self._columns, self._storage = survey.columns, survey.columns.files.storage
-        entire = [self._is_entire(block) for window in windows for block in window]
-        parks, downloads = not all(entire), any(entire) and not self._storage.local
+        self._units: dict[Any, Units] = {}
+        parks = not all(self._is_entire(block) for window in windows for block in window)
         self._room = budget.pages // 2 if len(windows) == 1 else budget.pages  # An only window may be larger.
-        fetching = self._room * (1 if parks else 2) // 3 if downloads else 0
+        remote = not self._storage.local and any(windows)
+        downloads = remote and any(self._forecast(block, False) for block in windows[0])
+        fetching = self._room * (2 if parks else 3) // 4 if downloads else 0
         self._room, self._parking_room = self._room - fetching, 0
         share = self._room // (
-            _ROUNDS_IN_JOB * get_num_threads() * (1 + parks) * (1 if self._storage.local or not parks else 4)
+            _ROUNDS_IN_JOB * get_num_threads() * (1 + parks) * (4 if remote and not downloads else 1)
         )
         self._round_bytes = min(max(share, _LEAST_ROUND_BYTES), _MOST_ROUND_BYTES)
         self._scratch = Heap(pool, min(self._room, _MOST_HEAP_BYTES))
-        self._units: dict[Any, Units] = {}
         self._parked: dict[tuple[int, int, int], tuple[PageCursor, int]] = {}  # By group, row, and table of leaves.
         self._lock, self._closed, self._parked_bytes = threading.Lock(), False, 0
         self._downloads = Downloads(self._storage, self._wanted(), fetching) if downloads else None
@@ -86,12 +87,21 @@ class BlockReader:
     def _is_entire(self, block: Block) -> bool:
         return block.stop - block.start == self._survey.rows[block.group]
 
+    def _forecast(self, block: Block, continues: bool) -> dict[int, tuple[int, int]]:
+        """Return the bytes that a block will need by leaf, or nothing if the footer cannot tell."""
+        reader, rows = GroupReader(self._columns, self._survey.groups[block.group]), self._survey.rows[block.group]
+        if rows < reader.rows and not self._is_entire(block):  # The rows that pass a filter may lie anywhere.
+            return {}
+        names = {t.source.name for t in self._targets if self._columns.is_stored(reader.group.file, t.source.name)}
+        leaves = [leaf for name in names for leaf in reader.file.layout.leaves[name]]
+        ranges = byte_ranges(reader.chunks[leaves], block.start / rows, block.stop / rows, continues)
+        return {} if ranges is None else dict(zip(leaves, map(tuple, ranges.tolist()), strict=True))
+
     def _wanted(self) -> Iterator[Wanted]:
-        """Only for an entire row group does the footer say which bytes will be needed."""
-        for block in filter(self._is_entire, itertools.chain(*self._windows)):
-            reader = self._reader(block)
-            own = reader.chunks[self._units_for(reader).leaves]
-            yield Wanted(block, reader.file.path, [(a, a + size) for a, size in own[:, :2].tolist()])
+        for before, window in itertools.pairwise([(), *self._windows]):
+            ends = {(block.group, block.stop) for block in before}
+            for block in window:
+                yield Wanted(block, self._reader(block).file.path, self._forecast(block, block[:2] in ends))
 
     def _reader(self, block: Block) -> GroupReader:
         return GroupReader(self._columns, self._survey.groups[block.group], self._scratch, self._round_bytes)
@@ -148,20 +158,22 @@ class BlockReader:
     def _run(self, jobs: list[_Job], packer: Packer) -> None:
         """Do the jobs on as many threads as the budget has room for. Those that wait for a store need no core."""
         each = max([_ROUNDS_IN_JOB * self._round_bytes, *(job.held for job in jobs)])
-        waiting = not self._storage.local and not all(self._is_entire(job.block) for job in jobs)
+        blocks = () if self._storage.local else {job.block for job in jobs}
+        late = {block for block in blocks if not (self._downloads and self._forecast(block, False))}
+        waiting = sum(job.block in late for job in jobs)
         room = self._room // 3 if waiting else self._room  # Fetching a page again costs more than decompressing it.
         threads = max(
             1,
             min(
-                REQUESTS if waiting else get_num_threads(),
+                max(get_num_threads(), min(REQUESTS, waiting)),
                 min(room, self._room - self._parked_bytes) // each,
                 len(jobs),
             ),
         )
         self._parking_room = self._room - max(threads, min(get_num_threads(), self._room // each)) * each
-        if not self._downloads:  # Those come in the order of the blocks.
-            jobs.sort(key=lambda job: -job.work)
-        left, pending, stops = Counter(job.block for job in jobs), iter(jobs), list[type[BaseException]]()
+        # Downloads come in the order of the blocks.
+        jobs.sort(key=lambda job: (job.block not in late) if self._downloads else -job.work)
+        pending, stops = iter(jobs), list[type[BaseException]]()
 
         def work() -> None:
             try:
@@ -171,10 +183,8 @@ class BlockReader:
                             stops.append(Cancelled)
                         if stops:
                             return
-                    with self._lock:
-                        left[job.block] -= 1
-                    if self._downloads and not left[job.block]:
-                        self._downloads.release(job.block)
+                    if self._downloads:
+                        self._downloads.release(job.block, leaves_of([job.unit]))
             except OutOfRoom:  # A task would keep the error, and with it the window, until the next garbage collection.
                 stops.append(OutOfRoom)
             except BaseException:

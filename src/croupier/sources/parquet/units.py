@@ -27,6 +27,10 @@ def page_bytes(chunks: Array, share: float) -> Array:
     return (both * np.minimum(1, dictionary + np.maximum(share, 1 / chunks[:, t.CHUNK_PAGES]))).astype(np.int64)
 
 
+def leaves_of(units: Sequence[Unit]) -> list[int]:
+    return [leaf for unit in units for table in unit.tables for leaf in table[:, t.LEAF_NUMBER].tolist()]
+
+
 class Units:
     """These are the units for row groups like a given one. `room` is what one job may hold of pages, and of cells."""
 
@@ -59,9 +63,7 @@ class Units:
                 else [FlatColumns(layout, [b], [own], room) for b, own in zip(group, tables, strict=True)]
             )
             self._choices.append((together, apart))
-        self.leaves = [
-            leaf for unit in self.of(0) for table in unit.tables for leaf in table[:, t.LEAF_NUMBER].tolist()
-        ]
+        self.leaves = leaves_of(self.of(0))
 
     def of(self, rows: int) -> list[Unit]:
         """Return the units for so many rows. With several strips, a unit holds all its bundles' pages at once."""
