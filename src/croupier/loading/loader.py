@@ -18,7 +18,7 @@ from croupier.order.dealing import EpochPlan, ShardSpec
 from croupier.order.seeds import Seed, SeedTuple, plain_seed, seed_tuple
 from croupier.rows.slabs import Cutter
 from croupier.runtime.arguments import check_bool, check_int, check_size
-from croupier.runtime.memory import BufferPool
+from croupier.runtime.memory import BufferPool, MappedPool
 from croupier.runtime.optional import require
 from croupier.runtime.pool import TaskQueue
 from croupier.sources.base import Scan
@@ -81,7 +81,8 @@ class Loader:
         for name, function in (("collate_fn", collate_fn), ("transform", transform)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function or None, but got {function!r}.")
-        self._batch_plan = BatchPlan(collate_fn, transform, _mover_for(device), None, BufferPool(), Cutter())
+        pool = MappedPool() if isinstance(data, Scan | Stream) else BufferPool()  # Those have a budget to keep.
+        self._batch_plan = BatchPlan(collate_fn, transform, _mover_for(device), None, pool, Cutter())
         self._takes_rng, self._queue = takes_rng(transform), TaskQueue(0)
         tensors = device is not None and transform is None and collate_fn is None
         interleave = None if interleave is None else check_int("interleave", interleave, 1)
