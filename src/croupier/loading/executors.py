@@ -17,6 +17,7 @@ _SLAB_BYTES = 1 << 22
 _SLAB_ROWS = 1 << 16
 _LEAF_BYTES = 1 << 16  # With many columns, a slab grows until each column's gather is worth its call.
 _GPU_SCALE = 8  # A GPU gathers this much more in the time that a launch takes.
+_READING_SCALE = 2  # Beside threads that decode, each slab has to wait for the GIL a few times.
 _SLAB_SECONDS = 0.002  # The caller's code gets slabs of about this much work, however few batches that is.
 _THREADED_BYTES = 1 << 20  # A smaller epoch is gathered before another thread has woken.
 _SPARE_SLABS = 3  # Threads that gather side by side have this many more slabs queued, or they would go in lockstep.
@@ -33,12 +34,13 @@ class Prepared(NamedTuple):
 class Executor:
     """This one prepares each batch on the caller's thread, when it is asked for. Others override `run`."""
 
-    def __init__(self, plan: BatchPlan, batch_size: int, room: int, depth: int = 0) -> None:
-        """All slabs together may take `room` bytes, and `depth` of them are prepared ahead."""
-        self._plan, self._batch_size, self._room, self._depth = plan, batch_size, room, depth
+    def __init__(self, plan: BatchPlan, feed: Feed, batch_size: int, depth: int = 0) -> None:
+        """`depth` slabs are prepared ahead."""
+        self._plan, self._batch_size, self._room, self._depth = plan, batch_size, feed.slab_room, depth
+        self._scale = _READING_SCALE if feed.reads_ahead else 1
 
     def batches_per_slab(self, rows: Rows) -> int:
-        batch_bytes, scale = max(1, rows.row_bytes * self._batch_size), _GPU_SCALE if rows.on_gpu else 1
+        batch_bytes, scale = max(1, rows.row_bytes * self._batch_size), _GPU_SCALE if rows.on_gpu else self._scale
         slabs = self._depth + 2  # One is being dealt, and the consumer may still hold a batch of the one before.
         slab_bytes = min(self._room // slabs, max(scale * _SLAB_BYTES, rows.leaves * _LEAF_BYTES))
         count = max(1, min(slab_bytes // batch_bytes, scale * _SLAB_ROWS // self._batch_size, self._most_batches()))
@@ -62,7 +64,7 @@ class ThreadExecutor(Executor):
     def __init__(self, plan: BatchPlan, feed: Feed, batch_size: int, queue: TaskQueue, reads_on_caller: bool) -> None:
         self._only_copies = feed.pure and not plan.has_functions and not reads_on_caller
         side_by_side = self._only_copies and feed.row_bytes * batch_size <= _SLAB_BYTES and not feed.reads_ahead
-        super().__init__(plan, batch_size, feed.slab_room, queue.width + (_SPARE_SLABS if side_by_side else 1))
+        super().__init__(plan, feed, batch_size, queue.width + (_SPARE_SLABS if side_by_side else 1))
         self._queue, self._reads_on_caller, self._batch_seconds = queue, reads_on_caller, _SLAB_SECONDS
 
     def _most_batches(self) -> int:
@@ -119,6 +121,6 @@ def executor_for(plan: BatchPlan, feed: Feed, batch_size: int, num_workers: int 
         threads = int(feed.pure or plan.transform is not None)
     movable = threads > 0 and not feed.hold()  # Then only the consumer's thread may read the data.
     if not threads or (movable and only_copies):
-        return Executor(plan, batch_size, feed.slab_room)
+        return Executor(plan, feed, batch_size)
     queue.width = threads
     return ThreadExecutor(plan, feed, batch_size, queue, movable or (num_workers is None and not feed.pure))

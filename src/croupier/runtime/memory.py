@@ -6,6 +6,7 @@ import itertools
 import math
 import mmap
 import weakref
+from collections import OrderedDict
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,7 +23,7 @@ _word_at = ctypes.c_ssize_t.from_address
 # Below this, malloc reuses memory by itself, and faster. It gives larger blocks back when many are freed together.
 _LEAST_POOLED = 1 << 13
 _LEAST_MAPPED = 1 << 18  # A process may have only some tens of thousands of mappings.
-_LEAST_HUGE = 1 << 23  # In a smaller buffer, the unused part of its last huge page would count.
+_LEAST_HUGE = 1 << 21
 
 
 def _address_in_header(array: Array) -> int:
@@ -96,7 +97,7 @@ class BufferPool(Allocator):
     def __init__(self, spare: int = 0) -> None:
         self.spare = spare
         self._lent = 0
-        self._idle: dict[int, list[Any]] = {}
+        self._idle = OrderedDict[int, list[Any]]()
         self._idle_bytes = 0
         self._leases: dict[int, tuple[Any, Any]] = {}
         pool = weakref.ref(self)
@@ -119,6 +120,7 @@ class BufferPool(Allocator):
             buffer = self._idle[size].pop()
             self._idle_bytes -= size
         except (KeyError, IndexError):
+            self._drop(min(size, self._lent + self._idle_bytes + size - self.spare))
             # NumPy makes views refer to the last array of a chain of bases. A buffer that is no array ends the chain.
             buffer = (ctypes.c_char * size).from_buffer(self._allocate(size).data)
         lent: Array = np.ndarray(shape, dtype, buffer)
@@ -141,12 +143,19 @@ class BufferPool(Allocator):
         _, buffer = self._leases.pop(id(watcher))
         size = len(buffer)
         self._lent -= size
-        if self._idle_bytes + size > self.spare:  # Sizes that have gone out of use must not crowd out this one.
-            kept = self._idle.get(size, [])
-            self._idle, self._idle_bytes = {size: kept}, size * len(kept)
-        if self._idle_bytes + size <= self.spare:
-            self._idle_bytes += size
+        if size <= self.spare:
             self._idle.setdefault(size, []).append(buffer)
+            self._idle.move_to_end(size)
+            self._idle_bytes += size
+            self._drop(self._idle_bytes - self.spare)
+
+    def _drop(self, size: int) -> None:
+        """Let go of idle buffers with at least so many bytes, of the sizes that have been out of use longest."""
+        for own in list(self._idle) if size > 0 else ():
+            with contextlib.suppress(IndexError):
+                while size > 0:
+                    self._idle[own].pop()
+                    size, self._idle_bytes = size - own, self._idle_bytes - own
 
 
 class MappedPool(BufferPool):

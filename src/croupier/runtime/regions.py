@@ -41,18 +41,12 @@ class _Reserve(MappedPool):
         self._drop(size)  # So the reserve never adds to a peak of its own users.
         return super()._allocate(size)
 
-    def _drop(self, size: int) -> None:
-        for own, buffers in sorted(self._idle.items()):
-            while size > 0 and buffers:
-                del buffers[-1:]
-                size -= own
-
     def _take_back(self, watcher: Any) -> None:
         self._last_return = time.monotonic()
         super()._take_back(watcher)
 
     def _reap(self) -> None:
-        while self._leases or any(self._idle.values()):
+        while self._leases or any(list(self._idle.values())):
             time.sleep(_KEPT_SECONDS / 2)
             if time.monotonic() > self._last_return + _KEPT_SECONDS:
                 self._drop(sys.maxsize)

@@ -30,7 +30,7 @@ from croupier.sources.parquet.units import Unit, Units, leaves_of, page_bytes
 from croupier.sources.storage import REQUESTS
 
 # A job holds a round's pages as stored and decompressed, and a strip of cells that is up to three times their size.
-_MOST_ROUND_BYTES, _LEAST_ROUND_BYTES, _ROUNDS_IN_STRIP, _ROUNDS_IN_JOB = 1 << 22, 1 << 19, 3, 6
+_MOST_ROUND_BYTES, _LEAST_ROUND_BYTES, _ROUNDS_IN_STRIP, _ROUNDS_IN_JOB = 1 << 23, 1 << 19, 3, 6
 _LEAST_JOB_PAGES = 8
 _MOST_HEAP_BYTES = 1 << 31
 
