@@ -2,6 +2,7 @@ import importlib.util
 import io
 import itertools
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -197,6 +198,42 @@ def parquet_memory():
     yield figure("Documents sorted by length, in one row group", skewed_documents(), 128, batch=16)
     for writer, memory in itertools.product(("pandas", "Polars", "DuckDB"), (128, 1024)):
         yield figure(f"4 GB of clicks from {writer}", sorted_clicks(writer), memory)
+
+
+def gil_share(folder, batch, **options):
+    """Sample some epochs on one thread, and return the share of their CPU time for which the GIL is held."""
+    profile, seconds, rate = scratch() / "profile.txt", scratch() / "seconds.txt", 500
+    code = f"""if True:
+        import croupier, time
+        croupier.set_num_threads(1)
+        scan = croupier.scan_parquet({str(folder)!r})
+        loader = croupier.Loader(scan, {batch}, shuffle=True, num_workers=0, **{options})
+        def epoch():
+            for _ in loader:
+                pass
+        def measured():
+            started = time.process_time()
+            while time.process_time() < started + 4:
+                epoch()
+            return time.process_time() - started
+        epoch()
+        open({str(seconds)!r}, "w").write(str(measured()))
+    """
+    spy = [Path(sys.executable).with_name("py-spy"), "record", "--gil", "--nonblocking", "-r", str(rate), "-f", "raw"]
+    subprocess.run([*spy, "-o", profile, "--", sys.executable, "-c", code], capture_output=True)
+    stacks = [line for line in profile.read_text(errors="replace").split("\n") if "measured (" in line]
+    return sum(int(stack.rpartition(" ")[2]) for stack in stacks) / rate / float(seconds.read_text())
+
+
+@benchmark
+def parquet_gil():
+    sets = [("Numbers", parquet_set(), BATCH), ("501 columns", parquet_set(400_000, 500, 8, 12_500), BATCH)]
+    kinds = ("clicks", "tokens", "embeddings", "documents")
+    for work, folder, batch in sets + [(ODD_SETS[kind][0], odd_parquet_set(kind), batch_for(kind)) for kind in kinds]:
+        share = gil_share(folder, batch, memory=decoded_bytes(folder) // 3, interleave=GROUPS_IN_WINDOW)
+        yield Figure(work, f"{share:.0%}", "under 10%")
+    for writer in ("pandas", "DuckDB"):
+        yield Figure(f"Defaults, on 4 GB from {writer}", f"{gil_share(sorted_clicks(writer), BATCH):.0%}", "under 10%")
 
 
 @benchmark

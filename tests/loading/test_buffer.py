@@ -197,6 +197,22 @@ def test_a_streams_order_is_pinned_and_does_not_depend_on_the_batch_size():
     assert sorted(rows(7, list)) == list(range(100))
 
 
+def test_a_stream_whose_rows_grow_keeps_to_its_budget():
+    made = dealt = most = 0
+
+    def growing(epoch):
+        nonlocal made
+        for size in range(1, 4000, 10):
+            made += 40 * size
+            yield {"text": pa.array(["x" * size] * 40)}
+
+    for batch in Loader(from_chunks(growing), 8, shuffle=True, seed=0, memory="2MB"):
+        dealt += sum(map(len, batch["text"].to_pylist()))
+        most = max(most, made - dealt)
+    assert dealt == made
+    assert 600_000 < most < 1_400_000
+
+
 def test_streams_say_what_they_cannot_do():
     with pytest.raises(TypeError, match="no length"):
         len(Loader(from_chunks(chunks), 4))

@@ -1,8 +1,10 @@
 """Dealing Parquet that is larger than memory."""
 
+import gc
 import itertools
 import pickle
 import sys
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,7 @@ from parquet_helpers import as_lists, count_bytes, numbered, watch_reads, write
 from croupier import Loader, from_chunks, permutation, scan_parquet
 from croupier.runtime.budget import LoaderBudget
 from croupier.runtime.memory import owner_of
+from croupier.runtime.regions import RESERVE
 
 
 @pytest.fixture
@@ -207,6 +210,23 @@ def test_a_column_that_is_kept_does_not_keep_the_others(tmp_path):
     assert sum({id(owner): owner.nbytes for owner in map(owner_of, kept)}.values()) < 16 << 20
 
 
+@pytest.mark.parametrize("steps", [None, 3])
+def test_no_window_waits_for_the_garbage_collector(tmp_path, monkeypatch, steps):
+    scan = scan_parquet(write(tmp_path / "a.parquet", {"id": np.arange(400_000)}))
+    monkeypatch.setattr(LoaderBudget, "window", 200_000)
+    list(Loader(scan, 1000, shuffle=True, memory="1MB"))  # Compiling leaves cycles of its own.
+    gc.collect()
+    gc.disable()
+    try:
+        before, deadline = set(RESERVE._leases), time.monotonic() + 60
+        batches = list(itertools.islice(Loader(scan, 1000, shuffle=True, memory="1MB"), steps))
+        while set(RESERVE._leases) - before and time.monotonic() < deadline:  # A thread may be ending its work.
+            time.sleep(0.01)
+        assert batches and not set(RESERVE._leases) - before
+    finally:
+        gc.enable()
+
+
 PEAK = """
     import croupier
     def peak():
@@ -253,3 +273,13 @@ def test_memory_stays_within_the_budget_with_long_pages_and_many_threads(tmp_pat
         table = {"id": np.arange(count), "image": [rng.bytes(40_000) for _ in range(count)]}
         write(tmp_path / name, table, row_group_size=250)
     check_peak(tmp_path, 8000, 200 << 20, batch=16, threads=8)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_stays_within_the_budget_with_rows_sorted_by_length(tmp_path):
+    for name, count in (("tiny", 2000), ("all", 200_000)):
+        offsets = np.r_[0, np.sort(np.random.default_rng(0).lognormal(7, 1.4, count).clip(1, 50_000)).cumsum()]
+        buffers = [None, pa.py_buffer(offsets.astype(np.int64)), pa.py_buffer(np.zeros(int(offsets[-1]), np.uint8))]
+        text = pa.Array.from_buffers(pa.large_binary(), count, buffers)
+        write(tmp_path / name, {"id": np.arange(count), "text": text}, use_dictionary=False, write_batch_size=16)
+    check_peak(tmp_path, 200_000, 128 << 20, batch=16)

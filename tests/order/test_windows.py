@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from released import scenarios
 from released.scenarios import digest
 
 from croupier.order.windows import GroupSizes, WindowRule
@@ -118,3 +119,32 @@ def test_pinned_windows(name):
         rule = WindowRule(SETS[name], memory, interleave)
         found.append([[list(map(tuple, window)) for window in rule.windows(seed)] for seed in (None, (0, 0), (7, 3))])
     assert (WindowRule(SETS[name], GIB).places, digest(found)) == PINS[name]
+
+
+ORDERS = {
+    "stream": "9ae57808b20a14e4bd755a2a",
+    "stream with a length": "218a560f8f8dfa38770a1ccf",
+    "small row groups": "fc42c4f7f1c96f03c1393b49",
+    "small row groups in order": "0ca0630272bcfb3cdd68f60e",
+    "small row groups on ranks": "fc42c4f7f1c96f03c1393b49",
+    "small row groups with a generator": "01b3cab37f809f64ed98b17a",
+    "stacked columns": "0775263b40b8e63137809278",
+    "large row groups": "914dc47c5fd8bdf0a15ec67b",
+    "large row groups on ranks": "753939eb08417b99b70aa706",
+    "text from PyArrow": "cc88f12b6acc83432b8a20cf",
+    "text with no dictionary": "d2c6f27b914e22ab141a2085",
+    "text from Polars": "a69af885192058a991498f36",
+    "text from DuckDB": "72598c81f8977416b887aba0",
+    "text from all writers": "f2642d4307416a4126aeaf72",
+    "filter": "f9b59505097ee39a014e6b79",
+    "filter on text and ranks": "e1a6f1ba230052ef78e4ae8c",
+    "partitions": "4b8077ee81247f2e83c75b61",
+    "INT96": "f815c680e4660223256a3ec5",
+}
+
+
+@pytest.mark.parametrize("name", [name for name, (_, options, _) in scenarios.LOADERS.items() if "memory" in options])
+def test_pinned_orders_of_files_and_streams(name):
+    """These also pin what the footers are taken to say, and what a state must agree on."""
+    (loader,) = scenarios.loaders(name, 1)
+    assert digest([list(map(scenarios.ids, loader)), sorted(loader.state_dict()["order"].items())]) == ORDERS[name]

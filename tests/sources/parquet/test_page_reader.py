@@ -89,3 +89,17 @@ def test_each_writers_files(tmp_path, writer):
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 def test_ranges_of_the_projects_samples(path):
     check_ranges(path, pq.ParquetFile(path).read(), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("nullable", [False, True])
+@pytest.mark.parametrize("element", [1.5, "text", [1, 2], {"a": [1]}], ids=str)
+def test_fixed_size_lists_that_are_all_null_in_a_row_group(tmp_path, element, nullable):
+    kind = pa.list_(pa.field("element", pa.array([element]).type, nullable), 3)
+    table = pa.table({"id": range(300), "x": pa.array([[element] * 3] * 100 + [None] * 200, kind)})
+    try:
+        pq.write_table(table, path := tmp_path / "a.parquet", row_group_size=100)
+    except pa.ArrowException:
+        pytest.skip("this PyArrow cannot write them")
+    check_ranges(path, table, np.random.default_rng(0))
+    got = shuffled_table(path, tmp_path / "_out.parquet")
+    assert got["x"].to_pylist() == table["x"].to_pylist()

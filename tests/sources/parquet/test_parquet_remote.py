@@ -126,3 +126,18 @@ def test_damage_is_reported_at_once(tmp_path, monkeypatch):
     path.write_bytes(data)
     with pytest.raises(ValueError, match=r"a\.parquet' is damaged: a page does not match its checksum"):
         list(Loader(scan_parquet(path, filesystem=Store()), 500))
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_parts_of_row_groups_are_fetched_ahead_in_few_requests(tmp_path, index):
+    rng, n = np.random.default_rng(0), 24_000
+    columns = {"id": np.arange(n), "text": [rng.bytes(size) for size in rng.integers(0, 2000, n)]}
+    options = {"data_page_size": 50_000, "write_batch_size": 16, "use_dictionary": False, "write_page_index": index}
+    size = write(tmp_path / "a.parquet", columns, row_group_size=n // 4, **options).stat().st_size
+
+    def batches(**options):
+        return as_lists(Loader(scan_parquet(tmp_path, **options), 99, shuffle=True, seed=0, memory="8MB", interleave=2))
+
+    assert batches(filesystem=(store := Store())) == batches()
+    assert sum(store.requests) < 1.5 * size
+    assert len(store.requests) < 100

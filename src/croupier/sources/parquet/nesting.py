@@ -98,6 +98,8 @@ def _array(node: _Node, decoded: Decoded, count: int, allocator: Allocator) -> A
         children = [pa.Array.from_buffers(kind.value_type, elements, [None], children=children[0].flatten())]
     if types.is_fixed_size_list(kind) and valid is None and (np.diff(offsets) == kind.list_size).all():
         return pa.Array.from_buffers(kind, count, [None], children=children)
+    if types.is_fixed_size_list(kind) and not elements:  # PyArrow pads null lists with the first element, unchecked.
+        children = [pa.nulls(1, kind.value_type)]
     lists = pa.list_(kind.value_field) if types.is_fixed_size_list(kind) else kind
     array = pa.Array.from_buffers(lists, count, [valid, pa.py_buffer(offsets)], children=children)
     return array if lists is kind else array.cast(kind)
