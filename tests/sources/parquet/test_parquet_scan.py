@@ -152,7 +152,7 @@ def test_lists(tmp_path):
         [1, 9, 2],
         [0, 0, 2, 3],
     ]
-    with pytest.raises(ValueError, match="'ragged' is to have rows of shape"):
+    with pytest.raises(ValueError, match=r"a\.parquet.*'ragged' is to have rows of shape"):
         read(path, shapes={"ragged": 2})
     with pytest.raises(ValueError, match="'holes' has nulls"):
         Loader(scan_parquet(path), 3, device="cpu")

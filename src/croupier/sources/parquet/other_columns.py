@@ -1,5 +1,6 @@
 """Packing a column that is put together as an Arrow array first."""
 
+import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -15,6 +16,8 @@ from croupier.rows.text_references import is_referenced, references_in, resolved
 from croupier.runtime.memory import FRESH, address
 from croupier.sources.parquet.groups import GroupReader
 from croupier.sources.parquet.targets import Cursors, RowRange, Target
+
+_CHECKED_VALUES = 1 << 20
 
 
 class OtherColumn:
@@ -44,9 +47,17 @@ class OtherColumn:
                 at += len(array)
                 yield
 
+    def _check_shape(self, array: Any, target: Target) -> None:
+        """A loose column gets its shape in each batch, where an error could no longer name the file."""
+        step = _CHECKED_VALUES // (math.prod(target.shape) + 1) + 1  # A sparse vector may stand for very many values.
+        for start in range(0, len(array), step):
+            as_dense(array[start : start + step], target.shape, target.fill, self._source.name)
+
     def _store(self, array: Any, target: Target, at: int, packer: Packer) -> None:
         layout, kind = packer.layout, self._source.type
         if target.name in layout.loose:
+            if target.shape:
+                self._check_shape(array, target)
             return packer.add(target.name, at, array if layout.by_reference else resolved(array, kind, packer.arena))
         field = layout.fields[target.name]
         if target.encode is not None:

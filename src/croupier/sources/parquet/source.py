@@ -48,6 +48,9 @@ class ParquetSource:
                 loose[column.name] = kind
             for name, _, shape, fill in column.sources:
                 read = schema.field(name).with_type(plain_type(schema.field(name).type))
+                fill = (
+                    0 if shape and column.dtype is None else fill
+                )  # Its nulls keep it in Arrow, so they are no error.
                 self._targets.append(Target(read, column.name, offset, shape or (), fill))
                 offset += math.prod(shape or ()) * (column.dtype.itemsize if column.dtype else 0)
         self.layout = RecordLayout(fields, loose, by_reference=True)
@@ -124,10 +127,8 @@ def _finished(column: Column, array: Any) -> Any:
     if isinstance(array, pa.ChunkedArray):
         parts = [_finished(column, chunk) for chunk in array.chunks]
         return pa.chunked_array(parts) if column.dtype is None else np.concatenate(parts)
-    name, _, shape, fill = column.sources[0]
+    name, _, _, fill = column.sources[0]
     if column.dtype is not None:
         dense = as_dense(array, column.shape, fill, name)
         return dense if dense.flags.writeable else dense.copy()
-    if shape:  # Its nulls keep it in Arrow, but its lists must have that shape all the same.
-        as_dense(array, shape, 0, name)
     return filled(array, fill)
