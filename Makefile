@@ -23,7 +23,7 @@ test-gpu: .venv/test.installed
 # The tests that need no trainer or server, on the oldest versions that pyproject.toml admits.
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet -c tests/oldest.txt -e ".[sparse,dask,delta,plot,demo]" torch==2.13.0 pytest pytest-xdist pandas polars duckdb h5py
+	.venv-oldest/bin/pip install --quiet -c tests/oldest.txt -e ".[sparse,dask,delta,plot,demo]" torch==2.13.0 pytest pytest-xdist pandas polars duckdb fastparquet h5py
 	.venv-oldest/bin/pytest -q -n auto --dist worksteal $(patsubst %,--ignore-glob='*/test_%.py',containers distributed docs examples install lightning parquet_remote trainers)
 
 bench: .venv/bench.installed $(if $(ONLY),$(if $(filter buffer parquet_peers,$(ONLY)),.venv-petastorm/installed),.venv-petastorm/installed)

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import math
+import struct
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,16 @@ def test_int96_timestamps_are_exact(tmp_path, values):
     write(tmp_path / "b.parquet", {"fine": TIMES}, **INT96)
     with pytest.raises(ValueError, match=r"'fine' has nanoseconds in .*a\.parquet.* years .*b\.parquet"):
         values(tmp_path)
+
+
+def test_int96_before_1970_as_older_pyarrow_wrote_it(tmp_path):
+    times = pa.array([-(10**15) - 5000, None, 7], pa.timestamp("ns"))
+    path = write(tmp_path / "a.parquet", {"t": times}, compression="none", **INT96)
+    day, time = divmod(times[0].value, day_length := 86_400 * 10**9)
+    usual, older = (struct.pack("<qi", time - late * day_length, 2_440_588 + day + late) for late in (0, 1))
+    path.write_bytes(data := path.read_bytes().replace(usual, older))
+    assert older in data
+    assert next(iter(Loader(scan_parquet(path), 3)))["t"].equals(times)
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs parquet-testing")

@@ -117,12 +117,17 @@ class Decoded:
         return pa.DictionaryArray.from_arrays(codes, values, ordered=kind.ordered, safe=False)
 
 
+def int96_as(unit: str, cells: Array) -> Array:
+    """Return INT96 timestamps in microseconds or nanoseconds. A time of day may be negative."""
+    parts, step = cells.view([("time", "<i8"), ("day", "<i4")]), 1000 if unit == "us" else 1
+    return (parts["day"].astype(np.int64) - _EPOCH_DAY) * (_DAY_NANOSECONDS // step) + parts["time"] // step
+
+
 def _reencoded(cells: Array, row: list[int], kind: Any) -> Array:
     """Return the bytes that Arrow has for values which Parquet stores in another way."""
     physical, width = row[t.LEAF_TYPE], row[t.LEAF_CELL_WIDTH]
     if physical == t.INT96 and types.is_timestamp(kind):
-        parts, unit = cells.view([("time", "<i8"), ("day", "<i4")]), 1000 if kind.unit == "us" else 1
-        return (parts["day"].astype(np.int64) - _EPOCH_DAY) * (_DAY_NANOSECONDS // unit) + parts["time"] // unit
+        return int96_as(kind.unit, cells)
     if physical == t.INT32 and types.is_date64(kind):
         return cells.view(np.int32) * np.int64(_DAY_NANOSECONDS // 10**6)
     if not types.is_decimal(kind):

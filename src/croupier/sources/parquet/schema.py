@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import types
 
-from croupier.rows.arrow_types import as_int64_array, storage, view_of
+from croupier.rows.arrow_types import as_int64_array
 from croupier.runtime.lazy import cached_property
 from croupier.sources.parquet.errors import check
-from croupier.sources.parquet.files import ParquetFile, ParquetFiles
+from croupier.sources.parquet.files import ParquetFiles
+from croupier.sources.parquet.int96 import int96_leaves, int96_needs
 from croupier.sources.parquet.statistics import bounds_of
 from croupier.sources.parquet.widening import converted, may_lose, widened
 from croupier.sources.storage import redacted
@@ -147,7 +147,7 @@ class Columns:
         files, fields, of_layout = self.files.files, {}, {}
         holders = [number for number in self._voters if name in files[number].layout.leaves]
         examples = {id(files[number].layout): number for number in reversed(holders)}
-        int96 = {key for key, number in examples.items() if _int96_leaves(files[number], name)}
+        int96 = {key for key, number in examples.items() if int96_leaves(files[number], name)}
         if int96 and self._takes_nanoseconds(name, [i for i in holders if id(files[i].layout) in int96]):
             self.in_nanoseconds.add(name)
         for key, number in examples.items():
@@ -224,7 +224,7 @@ class Columns:
         files = self.files.files
         if all(_SPARK in (self.files.footer(files[number]).metadata or ()) for number in numbers):
             return False
-        found = self.files.each(lambda number: self._int96_needs(files[number], name), numbers)
+        found = self.files.each(lambda number: int96_needs(self.files, files[number], name), numbers)
         fine, distant = ([number for number, needs in zip(numbers, found, strict=True) if needs[i]] for i in (0, 1))
         if fine and distant:
             raise ValueError(
@@ -233,27 +233,6 @@ class Columns:
             )
         return bool(fine) or not (distant or self._prefer_microseconds)
 
-    def _int96_needs(self, file: ParquetFile, name: str) -> tuple[bool, bool]:
-        """Return whether a file has times that are finer than microseconds, and years that nanoseconds cannot reach."""
-        fine = distant = False
-        for leaf in _int96_leaves(file, name):
-            for pair in zip(self.files.arrays(file, [leaf], "us"), self.files.arrays(file, [leaf], "ns"), strict=True):
-                micros, nanos = map(_integers, pair)
-                fine |= bool((nanos != micros * 1000).any())  # Both sides wrap around alike.
-                distant |= bool((nanos // 1000 != micros).any())
-        return fine, distant
-
 
 class _Mismatch(ValueError):
     """Files have types for a column that cannot be united."""
-
-
-def _int96_leaves(file: ParquetFile, name: str) -> list[int]:
-    return [leaf for leaf in file.layout.leaves[name] if file.layout.stored.column(leaf).physical_type == "INT96"]
-
-
-def _integers(array: Any) -> Any:
-    """Return the values of an array's only leaf, which are 64 bits wide, without their nulls."""
-    while (array := storage(array)).type.num_fields:
-        array = array.flatten()[0] if types.is_struct(array.type) else array.values
-    return view_of(array.drop_null(), np.dtype(np.int64))
