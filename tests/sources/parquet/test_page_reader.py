@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from parquet_helpers import SAMPLES, shuffled_table
+from parquet_helpers import SAMPLES, needs_recent_pyarrow, shuffled_table
 from random_parquet import WRITERS, everyday_table, pick, random_table, write_randomly
 
 from croupier import Loader, scan_parquet
@@ -73,6 +73,7 @@ def check_everything(path, table, rng):
     assert list(map(values, got.columns)) == list(map(values, table.columns))
 
 
+@needs_recent_pyarrow
 @pytest.mark.parametrize("seed", range(60))
 def test_random_types_encodings_and_pages(tmp_path, seed):
     rng = np.random.default_rng(seed)
@@ -91,15 +92,13 @@ def test_ranges_of_the_projects_samples(path):
     check_ranges(path, pq.ParquetFile(path).read(), np.random.default_rng(0))
 
 
+@needs_recent_pyarrow
 @pytest.mark.parametrize("nullable", [False, True])
 @pytest.mark.parametrize("element", [1.5, "text", [1, 2], {"a": [1]}], ids=str)
 def test_fixed_size_lists_that_are_all_null_in_a_row_group(tmp_path, element, nullable):
     kind = pa.list_(pa.field("element", pa.array([element]).type, nullable), 3)
     table = pa.table({"id": range(300), "x": pa.array([[element] * 3] * 100 + [None] * 200, kind)})
-    try:
-        pq.write_table(table, path := tmp_path / "a.parquet", row_group_size=100)
-    except pa.ArrowException:
-        pytest.skip("this PyArrow cannot write them")
+    pq.write_table(table, path := tmp_path / "a.parquet", row_group_size=100)
     check_ranges(path, table, np.random.default_rng(0))
     got = shuffled_table(path, tmp_path / "_out.parquet")
     assert got["x"].to_pylist() == table["x"].to_pylist()
