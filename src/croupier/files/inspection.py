@@ -30,7 +30,7 @@ class Mixing(NamedTuple):
     """This is the mean total-variation distance between a batch's labels and the whole set's."""
     full_shuffle: float
     in_ranges: bool
-    """Whether each label stands for a range of numbers or times."""
+    """This says whether each label stands for a range of numbers or times."""
 
 
 def describe(source: ParquetSource, rule: WindowRule, memory: int, seed: SeedTuple) -> dict[str, Any]:

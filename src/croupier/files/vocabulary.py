@@ -28,7 +28,7 @@ class Vocabulary(NamedTuple):
     name: str
     values: Any
     is_categories: bool = False
-    """Whether the values are categories, which each row group is to list in full and in their order."""
+    """This says whether the values are categories, which each row group is to list in full and in their order."""
 
     def codes(self, array: Any) -> Any:
         """Return the int32 codes of the values in a dictionary array, with their nulls."""

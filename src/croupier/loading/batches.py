@@ -33,7 +33,7 @@ class BatchPlan(NamedTuple):
 
     @property
     def has_functions(self) -> bool:
-        """Whether the caller gave a function for the batches."""
+        """This says whether the caller gave a function for the batches."""
         return self.collate_fn is not None or self.transform is not None
 
     def gather(self, slab: Slab) -> Iterable[Any]:

@@ -36,7 +36,7 @@ class Pass:
         self.unused = 0
         """The consumer has only fetched this many of the steps ahead."""
         self.in_mid_epoch = False
-        """Whether it is known to have begun in the middle of a trainer's epoch."""
+        """This says whether it is known to have begun in the middle of a trainer's epoch."""
         self.open = True
 
     def place(self) -> Place:

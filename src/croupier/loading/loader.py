@@ -97,7 +97,7 @@ class Loader:
 
     @property
     def seed(self) -> int | SeedTuple:
-        """The seed that was given, drawn, or adopted from a state."""
+        """This is the seed that was given, drawn, or adopted from a state."""
         return plain_seed(self._seed)
 
     @property

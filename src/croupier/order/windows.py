@@ -43,7 +43,7 @@ class GroupSizes(NamedTuple):
 
 class Rule(Protocol):
     fits: bool
-    """Whether all the data is one window."""
+    """This says whether all the data is one window."""
 
     def windows(self, seed: SeedTuple | None) -> list[list[Block]]:
         """Return an epoch's windows. With no seed, the rows keep their order."""

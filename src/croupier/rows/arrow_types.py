@@ -1,4 +1,4 @@
-"""Facts about Arrow's types and layouts."""
+"""Questions about Arrow's types and layouts."""
 
 import ctypes
 from typing import Any
@@ -41,13 +41,13 @@ def offset_type(kind: Any) -> np.dtype[Any]:
 
 
 def numpy_type(kind: Any) -> np.dtype[Any]:
-    """The dtype for a type that `is_number`."""
+    """Return the dtype for a type that `is_number`."""
     letter = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
     return np.dtype(bool if types.is_boolean(kind) else f"{letter}{kind.bit_width // 8}")
 
 
 def plain_type(kind: Any) -> Any:
-    """The type of the values behind a dictionary or a view."""
+    """Return the type of the values behind a dictionary or a view."""
     if types.is_dictionary(kind):
         return plain_type(kind.value_type)
     return (
@@ -56,7 +56,7 @@ def plain_type(kind: Any) -> Any:
 
 
 def types_in(kind: Any) -> list[Any]:
-    """A type's storage, and that of every field within it."""
+    """Return a type's storage, and that of every field within it."""
     kind = getattr(kind, "storage_type", kind)
     return [kind, *(inner for i in range(kind.num_fields) for inner in types_in(kind.field(i).type))]
 
@@ -66,7 +66,7 @@ def has_text(kind: Any) -> bool:
 
 
 def is_plain(kind: Any) -> bool:
-    """Whether a type has no dictionary or view in it."""
+    """Return whether a type has no dictionary or view in it."""
     return all(plain_type(inner) == inner for inner in types_in(kind))
 
 
@@ -75,7 +75,7 @@ def storage(array: Any) -> Any:
 
 
 def view_of(array: Any, dtype: np.dtype[Any], extra: int = 0) -> Array:
-    """An array's first buffer after its validity, as a NumPy view: its values, or with `extra=1` its offsets."""
+    """Return an array's first buffer after its validity, as a NumPy view: its values, or with `extra=1` its offsets."""
     if not len(array):
         return np.zeros(extra, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array) + extra, array.offset * dtype.itemsize)
@@ -108,7 +108,7 @@ def stored_bytes(data: Any) -> int:
 
 
 def decoded_bytes(array: Any) -> int:
-    """The bytes of an array's values, by a rule that no PyArrow release changes. Saved states depend on it.
+    """Return the bytes of an array's values, by a rule that no PyArrow release changes. Saved states depend on it.
 
     A value of fixed width counts that width, and a boolean 1. A string or list counts 8 and its contents. An entry of
     a dictionary counts as its value.

@@ -27,7 +27,7 @@ class Numbers(NamedTuple):
 
     dtype: np.dtype[Any]
     sizes: tuple[int | None, ...]
-    """The size of each level, or `None` where it varies."""
+    """This has the size of each level, or `None` where it varies."""
 
     @property
     def shape(self) -> tuple[int, ...] | None:
@@ -48,7 +48,7 @@ def numbers_in(kind: Any) -> Numbers | None:
 
 
 def has_nulls(array: Any) -> bool:
-    """Whether a column of numbers has a null, at any level, that NaN cannot stand for."""
+    """Return whether a column of numbers has a null, at any level, that NaN cannot stand for."""
     if isinstance(array, pa.ChunkedArray):
         return any(map(has_nulls, array.chunks))
     numbers, array = numbers_in(array.type), storage(array)
@@ -92,7 +92,7 @@ def _flat(array: Any, fill: Any, name: str) -> Array:
 
 
 def is_spark_vector(kind: Any) -> bool:
-    """Whether a type is the struct in which Spark ML stores a vector, dense or sparse."""
+    """Return whether a type is the struct in which Spark ML stores a vector, dense or sparse."""
     named = types.is_struct(kind) and [field.name for field in kind] == ["type", "size", "indices", "values"]
     return bool(named and is_list(kind["indices"].type) and is_list(kind["values"].type))
 

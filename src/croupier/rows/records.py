@@ -37,7 +37,7 @@ class Field(NamedTuple):
     shape: tuple[int, ...] = ()
     kind: Any = None
     flagged: bool = False
-    """Whether its record has a bit that says if it is null."""
+    """A flagged field has a bit in its record that says if it is null."""
 
     @property
     def width(self) -> int:

@@ -6,7 +6,7 @@ _MIB = 1 << 20
 
 
 class LoaderBudget(NamedTuple):
-    """A loader's shares of its budget. With two windows they add up to 1.4, which leaves allocators a tenth of 1.5."""
+    """These are a loader's shares. With two windows they add up to 1.4, which leaves allocators a tenth of 1.5."""
 
     memory: int
 
@@ -37,7 +37,7 @@ class LoaderBudget(NamedTuple):
 
 
 class ShuffleBudget(NamedTuple):
-    """A file shuffle's shares of its budget, for each task. Its phases follow each other, so each has all of it."""
+    """These are a file shuffle's shares, for each task. Its phases follow each other, so each has all of it."""
 
     memory: int
 

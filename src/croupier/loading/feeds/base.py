@@ -38,10 +38,10 @@ class Feed:
     length: int | None
     in_shares = False
     pure = True
-    """Whether gathering runs none of the user's code."""
+    """This says whether gathering runs none of the user's code."""
     on_gpu = False
     reads_ahead = False
-    """Whether it has threads of its own, which use the cores that gathering leaves idle."""
+    """This says whether it has threads of its own, which use the cores that gathering leaves idle."""
     row_bytes = 64
     slab_room = 1 << 62
     """The slabs that exist at a time may take this many bytes, unless single batches are too large for that."""

@@ -41,7 +41,7 @@ class _Job(NamedTuple):
     unit: Unit
     rows: RowRange
     goes_on: bool
-    """Whether the next window starts where it stops."""
+    """This says whether the next window starts where it stops."""
     work: float = 0
     """It decodes about this many bytes."""
     held: int = 0

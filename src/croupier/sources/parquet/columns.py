@@ -14,7 +14,7 @@ from croupier.sources.parquet.widening import exact_common_dtype
 
 
 class Part(NamedTuple):
-    """A column of the files, as a part of a batch's column."""
+    """A part is a column of the files, as a part of a batch's column."""
 
     name: str
     dtype: np.dtype[Any] | None
@@ -25,7 +25,7 @@ class Part(NamedTuple):
 
 
 class Column(NamedTuple):
-    """A column of a batch."""
+    """This describes a column of a batch."""
 
     name: str
     sources: tuple[Part, ...]
@@ -35,7 +35,7 @@ class Column(NamedTuple):
 
 
 class Selection:
-    """The `columns`, `shapes` and `fill_null` arguments."""
+    """A selection holds the `columns`, `shapes` and `fill_null` arguments."""
 
     def __init__(self, columns: Any, shapes: Any, fill_null: Any, everything: Sequence[str]) -> None:
         if columns is None:

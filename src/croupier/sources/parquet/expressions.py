@@ -9,11 +9,11 @@ import pyarrow as pa
 from croupier.rows.arrow_types import capsule_pointer
 
 Path = tuple[str, ...]
-"""The names that lead to a column, or to a field within one."""
+"""A path is the names that lead to a column, or to a field within one."""
 
 
 class Call(NamedTuple):
-    """A function's call. Each argument is another call, an Arrow scalar, or the `Path` of a field."""
+    """This is a function's call. Each argument is another call, an Arrow scalar, or the `Path` of a field."""
 
     function: str
     arguments: list[Any]

@@ -56,7 +56,7 @@ class ParquetFile(NamedTuple):
     faults: Array | None
     """If the footer's word on some leaf cannot be used, this has a kernel's fault or 0 for each."""
     whole_rows: bool
-    """Whether its writer is known never to end a page within a row."""
+    """This says whether its writer is known never to end a page within a row."""
 
 
 def open_reader(stream: Any, int96_unit: str = "us", **options: Any) -> Any:

@@ -33,7 +33,7 @@ _ANY = _Outcomes(np.True_, np.True_)
 
 
 class Filter:
-    """A PyArrow expression, bound to the columns of a set of files."""
+    """A filter is a PyArrow expression, bound to the columns of a set of files."""
 
     def __init__(self, expression: Any, columns: Columns) -> None:
         if not isinstance(expression, pc.Expression):
@@ -150,5 +150,5 @@ def _within(bounds: Bounds, function: str, literals: list[Any], options: Any) ->
 
 
 def _are_alike(a: Any, b: Any) -> bool:
-    """Whether `is_in` matches values of two types just as a comparison does. It would also parse text as numbers."""
+    """Return whether `is_in` matches values of two types as a comparison does. It would parse text as numbers."""
     return a == b or all(map(pa.types.is_integer, (a, b))) or all(map(is_text, (a, b)))

@@ -39,7 +39,7 @@ class Nesting:
         """`field` is the files' own, but it may have text where they have a dictionary, or the other way round."""
         self.kind, self.has_text = field.type, has_text(field.type)
         self.is_as_wanted = reference_type(field.type) == reference_type(wanted)
-        """Whether its arrays need no converting to serve as those of the type `wanted`."""
+        """This says whether its arrays need no converting to serve as those of the type `wanted`."""
         self.leaves = layout.leaves[field.name]
         self._rows: list[list[int]] = []
         columns = iter([layout.stored.column(leaf) for leaf in self.leaves])

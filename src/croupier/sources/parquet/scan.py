@@ -28,7 +28,7 @@ class ParquetScan(Scan):
             field.with_type(with_codes_for(field.type, 2**30)) if field.type.num_fields else field for field in schema
         )
         self.schema = pa.schema(fields, schema.metadata)
-        """The chosen columns of the files, with the types that they all share."""
+        """These are the chosen columns of the files, with the types that they all share."""
         selection.sources(self.schema)
         self.filter = None
         if expression is not None:

@@ -70,11 +70,11 @@ class Columns:
         return own
 
     def has(self, number: int, name: str) -> bool:
-        """Whether a file stores a column, or has it as its range index."""
+        """Return whether a file stores a column, or has it as its range index."""
         return name in self.files.files[number].layout.leaves or self._labels(number, name) is not None
 
     def is_stored(self, number: int, name: str) -> bool:
-        """Whether a file's values for a column are to be read from its pages."""
+        """Return whether a file's values for a column are to be read from its pages."""
         stored = name in self.files.files[number].layout.leaves and name not in self.files.partitions
         return stored and number not in self._blank.get(name, ())
 
@@ -193,7 +193,7 @@ class Columns:
         return self.files.arrays(file, file.layout.leaves[name], "ns" if name in self.in_nanoseconds else "us")
 
     def _fits(self, number: int, name: str, kind: Any) -> bool:
-        """Whether `kind` holds all of a file's values. A safe cast of the bounds shows it for all that lie between."""
+        """Return whether `kind` holds all of a file's values. A safe cast of the bounds shows it for those between."""
         file = self.files.files[number]
         bounds = bounds_of(file, self.files.footer(file), (name,))
         if bounds is not None and not bounds.least.null_count:
@@ -210,7 +210,7 @@ class Columns:
         return True
 
     def _is_blank(self, number: int, name: str) -> bool:
-        """Whether a file has nothing but nulls and NaN in a column."""
+        """Return whether a file has nothing but nulls and NaN in a column."""
         file = self.files.files[number]
         if (bounds := bounds_of(file, self.files.footer(file), (name,))) is not None:
             if not any(bounds.has_values):

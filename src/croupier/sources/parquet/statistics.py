@@ -10,7 +10,7 @@ from croupier.sources.parquet.files import ParquetFile
 
 
 class Bounds(NamedTuple):
-    """The statistics of one column in each row group of a file. NaN counts as a value, and lies outside any bounds."""
+    """Bounds are a column's statistics in each row group of a file. NaN is a value that lies outside any bounds."""
 
     least: Any
     most: Any

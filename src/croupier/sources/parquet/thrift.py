@@ -22,7 +22,7 @@ _NOTHING: Plan = {}
 
 
 def number(data: bytes, at: int) -> tuple[int, int]:
-    """An unsigned varint, and where it stops."""
+    """Return an unsigned varint, and where it stops."""
     value = shift = 0
     while data[at] & 0x80:
         value, shift, at = value | (data[at] & 0x7F) << shift, shift + 7, at + 1
@@ -30,7 +30,7 @@ def number(data: bytes, at: int) -> tuple[int, int]:
 
 
 def varint(value: int) -> bytes:
-    """An unsigned varint. A signed integer that is not negative is stored doubled."""
+    """Return an unsigned varint. A signed integer that is not negative is stored doubled."""
     out = bytearray()
     while value > 0x7F:
         out.append(value & 0x7F | 0x80)
@@ -56,7 +56,7 @@ def counts(data: bytes, at: int) -> list[int]:
 
 
 def walk(data: bytes, at: int, kind: int, plan: Plan, found: Spans) -> int:
-    """Where the value at `at` stops."""
+    """Return where the value at `at` stops."""
     if kind == STRUCT:
         field = 0
         while header := data[at]:
@@ -104,7 +104,7 @@ def fields_of(struct: bytes) -> Fields:
 
 
 def struct_of(fields: Fields) -> bytes:
-    """The inverse of `fields_of`."""
+    """This is the inverse of `fields_of`."""
     out, last = bytearray(), 0
     for field, (kind, value) in sorted(fields.items()):
         out += bytes([field - last << 4 | kind]) if field - last < 16 else bytes([kind]) + varint(2 * field)
@@ -127,12 +127,12 @@ def list_header(count: int) -> bytes:
 
 
 def list_of(structs: list[Fields]) -> bytes:
-    """The inverse of `structs_in`."""
+    """This is the inverse of `structs_in`."""
     return list_header(len(structs)) + b"".join(map(struct_of, structs))
 
 
 def parts_of(file: Any) -> tuple[Any, bytes]:
-    """The pages and the footer of a whole file in an Arrow buffer."""
+    """Return the pages and the footer of a whole file in an Arrow buffer."""
     start = len(file) - 8 - int.from_bytes(file[-8:-4].to_pybytes(), "little")
     return file[len(MAGIC) : start], file[start:-8].to_pybytes()
 

@@ -82,7 +82,7 @@ def with_codes_for(kind: Any, count: int) -> Any:
 
 
 def may_lose(own: Any, wide: Any) -> bool:
-    """Whether `wide` cannot hold some values of a type that was widened to it."""
+    """Return whether `wide` cannot hold some values of a type that was widened to it."""
     if own == wide:
         return False
     if types.is_struct(own):
