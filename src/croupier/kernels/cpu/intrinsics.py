@@ -18,7 +18,7 @@ i64: Any = np.int64
 f32: Any = np.float32
 
 LINE = 64
-"""The bytes in a cache line."""
+"""This is the number of bytes in a cache line."""
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -101,7 +101,7 @@ def fence(builder: Any) -> None:
 
 @operation(types.uint64, types.uint64, types.uint64)
 def high_product(builder: Any, a: Any, b: Any) -> Any:
-    """The high 64 bits of a 128-bit product."""
+    """Return the high 64 bits of a 128-bit product."""
     wide = ir.IntType(128)
     return builder.trunc(builder.lshr(builder.mul(builder.zext(a, wide), builder.zext(b, wide)), wide(64)), _I64)
 

@@ -18,7 +18,7 @@ from numba.extending import intrinsic, models, register_model
 from croupier.kernels.cpu.intrinsics import pointer_to
 
 Vector = Any
-"""A vector, in a kernel's annotations."""
+"""This stands for a vector, in a kernel's annotations."""
 
 _I32 = ir.IntType(32)
 
@@ -217,7 +217,7 @@ def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def lane_bits(_: Any, mask: Any) -> Any:
-    """A mask of up to 64 lanes as an integer, with lane 0 in the lowest bit."""
+    """Return a mask of up to 64 lanes as an integer, with lane 0 in the lowest bit."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(mask.count)), ir.IntType(64))
@@ -240,7 +240,7 @@ def bits_as_bytes(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def reinterpret(_: Any, vector: Any, to: Any) -> Any:
-    """The same bits as lanes of the type `to`."""
+    """Return the same bits as lanes of the type `to`."""
     result = _Vector(to.dtype, vector.count * vector.element.bitwidth // to.dtype.bitwidth)
     return result(vector, to), lambda context, b, _, values: b.bitcast(values[0], context.get_value_type(result))
 

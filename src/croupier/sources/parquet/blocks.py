@@ -73,7 +73,7 @@ class BlockReader:
         share = self._room // (
             _ROUNDS_IN_JOB * get_num_threads() * (1 + parks) * (4 if remote and not downloads else 1)
         )
-        self._round_bytes = min(max(share, _LEAST_ROUND_BYTES), _MOST_ROUND_BYTES)
+        self._round_bytes = min(max(share, _LEAST_ROUND_BYTES), _MOST_ROUND_BYTES // (1 + parks))
         self._scratch = Heap(pool, min(self._room, _MOST_HEAP_BYTES))
         self._parked: dict[tuple[int, int, int], tuple[PageCursor, int]] = {}  # By group, row, and table of leaves.
         self._lock, self._closed, self._parked_bytes = threading.Lock(), False, 0

@@ -6,7 +6,14 @@ import numpy as np
 
 from croupier.kernels.cpu.parquet import cursors as kernels
 from croupier.kernels.cpu.parquet import tables as t
-from croupier.kernels.cpu.parquet.pages import HAS_CHECKSUMS, HAS_OTHER_ENCODINGS, HEADER, list_pages, open_pages
+from croupier.kernels.cpu.parquet.pages import (
+    HAS_CHECKSUMS,
+    HAS_OTHER_ENCODINGS,
+    HEADER,
+    list_pages,
+    open_pages,
+    trim_pages,
+)
 from croupier.runtime.memory import Allocator, Array, address
 from croupier.sources.parquet import codecs, encodings
 from croupier.sources.parquet.errors import check
@@ -75,6 +82,7 @@ class PageCursor:
     def park(self, row: int, allocator: Allocator) -> None:
         """Keep only what the rows from `row` on need, in memory that holds little else and that is the cursor's own."""
         self._hold(_NO_PAGES, row)
+        trim_pages(self.leaves, self.pages, row)
         homes = np.array([(start, len(home), 0) for start, home in self._homes.items()], np.int64).reshape(-1, 3)
         room = allocator.empty((kernels.move_pages(self.pages, homes, 0) + t.SLACK,), _BYTE)
         kernels.move_pages(self.pages, homes, address(room))

@@ -173,7 +173,7 @@ def hold_pages(leaves: Array, old: Array, new: Array, row: int, out: Array) -> t
 
 @kernel
 def move_pages(pages: Array, homes: Array, target: int) -> int:
-    """Move the sections to `target` whose buffer is gone or is mostly unused, and return their bytes.
+    """Move the sections to `target` whose buffer is gone or is an eighth unused, and return their bytes.
 
     `homes` has each buffer's address, its size, and room for a count. With a target of 0 they are only measured.
     """
@@ -184,7 +184,7 @@ def move_pages(pages: Array, homes: Array, target: int) -> int:
                 column, size, stays = t.PAGE_LEVELS_HOME + kind // 2, page[t.PAGE_REPETITIONS_SIZE + kind], False
                 for home in homes:
                     if home[0] == page[column]:
-                        home[2], stays = home[2] + size * (not moving), 2 * home[2] > home[1]
+                        home[2], stays = home[2] + size * (not moving), 8 * home[2] > 7 * home[1]
                 if moving and not stays:
                     if target:
                         move(target + total, page[t.PAGE_REPETITIONS + kind], size)

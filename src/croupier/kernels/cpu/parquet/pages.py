@@ -243,3 +243,18 @@ def locate_rows(leaves: Array, pages: Array, start: int, stop: int) -> int:
             leaf[t.LEAF_AS_CODES] = leaf[t.LEAF_CODES] == leaf[t.LEAF_VALUES]
             leaf[t.LEAF_CELL_WIDTH] = 4 if leaf[t.LEAF_AS_CODES] else leaf[t.LEAF_WIDTH]
     return 0
+
+
+@kernel
+def trim_pages(leaves: Array, pages: Array, row: int) -> None:
+    """Cut off the values before a row, in each page that has plain numbers and no nulls. Its levels are all alike."""
+    for page in pages:
+        leaf, count, entries = leaves[page[t.PAGE_LEAF]], row - page[t.PAGE_ROW], page[t.PAGE_ENTRIES]
+        if page[t.PAGE_KIND] == t.DICTIONARY_PAGE or page[t.PAGE_ENCODING] != t.PLAIN or not 0 < count < entries:
+            continue
+        size, is_number = count * leaf[t.LEAF_WIDTH], leaf[t.LEAF_TYPE] not in (t.BOOLEAN, t.BYTE_ARRAY)
+        can_be_cut = is_number and not leaf[t.LEAF_REPETITION] and size <= page[t.PAGE_VALUES_SIZE]
+        if can_be_cut and _values_among(page, leaf, entries) == entries:
+            page[t.PAGE_VALUES] += size
+            page[t.PAGE_VALUES_SIZE] -= size
+            page[t.PAGE_ROW], page[t.PAGE_ROWS], page[t.PAGE_ENTRIES] = row, entries - count, entries - count
