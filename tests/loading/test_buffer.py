@@ -1,10 +1,11 @@
 import pickle
+import sys
 
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from helpers import check_resume_from_every_step, deal, flat
+from helpers import check_resume_from_every_step, deal, flat, run_python
 from scipy import stats
 
 from croupier import Loader, ShuffleBuffer, from_chunks, subset
@@ -227,3 +228,26 @@ def test_streams_say_what_they_cannot_do():
             deal(Loader(from_chunks(chunks, length=length), 4))
     with pytest.raises(TypeError, match="like the first"):
         deal(Loader(from_chunks(lambda epoch: [np.zeros(3, "f4"), np.zeros(3)]), 4))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("chunk", ["pa.table(columns)", "columns", "Ragged(np.ones(50 * n, 'u1'), np.arange(51) * n)"])
+def test_the_peak_of_a_stream_whose_rows_grow(chunk):
+    grown = run_python(f"""
+        import numpy as np, pyarrow as pa
+        from croupier import Loader, Ragged, from_chunks
+        def peak():
+            return int(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]) * 1024
+        def run(count, memory):
+            def chunks(epoch):
+                for n in np.arange(count) ** 2 // 96 + 1:
+                    columns = {{"id": np.arange(50), "text": pa.array(["x" * n] * 50)}}
+                    yield {chunk}
+            for _ in Loader(from_chunks(chunks), 16, shuffle=True, seed=0, memory=memory):
+                pass
+        run(200, "1MiB")
+        before = peak()
+        run(1400, "128MiB")
+        print(peak() - before)
+    """)
+    assert int(grown) < 1.5 * (128 << 20)

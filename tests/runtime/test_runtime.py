@@ -162,6 +162,26 @@ FIRST_BATCH = """
 FIRST_SUM = str(croupier.permutation(10**5, seed=(0, 0))[:4096].sum())
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_signal_that_arrives_in_a_finalizer_still_unwinds():
+    code = """if True:
+        import signal, time
+        from croupier.runtime.signals import clean_exit_on_signals
+        class Garbage:
+            def __del__(self):
+                signal.raise_signal(signal.SIGTERM)
+        with clean_exit_on_signals():
+            try:
+                Garbage()
+                time.sleep(60)
+                print("went on")
+            finally:
+                print("cleaned up", flush=True)
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGTERM, "cleaned up\n", "")
+
+
 def test_ranks_share_a_cold_cache_and_survive_a_damaged_one(tmp_path):
     def start(_=None):
         return run_python(FIRST_BATCH, NUMBA_CACHE_DIR=str(tmp_path), timeout=300).split()

@@ -59,9 +59,10 @@ def report(summary: dict[str, Any]) -> str:
     if summary["pages_too_large"]:
         lines.append("The pages are too large for more places to be cheap. Raise memory, or pass interleave.")
     if mixed := summary.get("mixing"):
+        kinds = counted(mixed["classes"], "range" if mixed["in_ranges"] else "value")
         lines += [
-            f"The {mixed['classes']} {'ranges' if mixed['in_ranges'] else 'classes'} of {mixed['label']!r} in a batch "
-            f"of {mixed['batch_size']} are {mixed['distance']:.3f} from the whole set's; after a full shuffle, "
+            f"{mixed['label']!r} has {kinds}. In a batch of {mixed['batch_size']}, their shares are "
+            f"{mixed['distance']:.3f} from the whole set's; after a full shuffle, "
             f"{mixed['full_shuffle_distance']:.3f}.",
             mixed["advice"],
         ]

@@ -25,7 +25,7 @@ from croupier.rows.arrow_types import (
 from croupier.rows.base import Rows
 from croupier.rows.numeric import numbers_in
 from croupier.runtime.budget import ShuffleBudget
-from croupier.runtime.memory import Allocator
+from croupier.runtime.memory import Allocator, release_arrow_memory
 from croupier.runtime.threads import get_num_threads
 from croupier.sources.parquet.files import open_reader
 
@@ -114,7 +114,7 @@ class ParquetWriter:
             with pq.ParquetWriter(sink, schema, **options) as writer:
                 writer.write_table(table, len(table))
             if self._budget.memory < _HEAP_BYTES * get_num_threads():  # There is no room for each thread's peak.
-                pa.default_memory_pool().release_unused()
+                release_arrow_memory()
             return sink
 
         # A buffer that grows would be copied each time, into fresh pages.

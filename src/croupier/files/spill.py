@@ -22,7 +22,7 @@ from croupier.rows.arrow_types import stored_bytes
 from croupier.rows.chunks import ChunkIndex
 from croupier.rows.tables import TableRows
 from croupier.runtime.budget import ShuffleBudget
-from croupier.runtime.memory import Allocator, Array, MappedPool
+from croupier.runtime.memory import Allocator, Array, MappedPool, release_arrow_memory
 from croupier.runtime.prefetch import one_ahead
 
 
@@ -91,7 +91,7 @@ def scatter(tables: Iterable[Placed], lengths: Sequence[int], budget: ShuffleBud
                 marks += file.write(rows.take(order[some], pool), local[some], ends)
             index.append(np.array(marks, np.int64))
             del table, rows
-    pa.default_memory_pool().release_unused()
+    release_arrow_memory()
     draft.replace(path)
     return np.array(index, np.int64).reshape(-1, len(lengths) + 1)
 

@@ -56,6 +56,10 @@ class RaggedRows(Rows):
 
     def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         runs = Runs.of(self._offsets, indices)
+        values = self.data.values
+        if type(values) is np.ndarray and values.flags.c_contiguous and not values.dtype.hasobject:
+            self.check()
+            return self._with(runs.take(values, allocator), runs.offsets)
         return self._with(self._values.take(runs.indices(), allocator), runs.offsets)
 
     def row(self, index: int) -> Any:

@@ -36,6 +36,22 @@ class LoaderBudget(NamedTuple):
         return max(self.memory // 2 - self.slabs * 3 // 2 - self.indexes, 12 * _MIB)
 
 
+class StreamBudget(NamedTuple):
+    """These are a stream's shares. Its rule fills half of the budget with rows, and dead ones take up to as much."""
+
+    memory: int
+
+    @property
+    def slabs(self) -> int:
+        """This is for the batches that have been gathered ahead."""
+        return self.memory // 10
+
+    @property
+    def part(self) -> int:
+        """The buffer copies this much at a time, since allocators keep several times what they have handed out."""
+        return max(self.memory // 32, _MIB // 16)
+
+
 class ShuffleBudget(NamedTuple):
     """These are a file shuffle's shares, for each task. Its phases follow each other, so each has all of it."""
 

@@ -5,6 +5,7 @@ import ctypes
 import itertools
 import math
 import mmap
+import sys
 import weakref
 from collections import OrderedDict
 from types import SimpleNamespace
@@ -58,6 +59,12 @@ def aligned(size: int) -> Array:
     block = np.empty(size + _LINE, np.uint8)
     skip = -address(block) % _LINE
     return block[skip : skip + size]
+
+
+def release_arrow_memory() -> None:
+    """Have Arrow's allocator give back what it keeps for reuse, which can be several times what is in use."""
+    if pa := sys.modules.get("pyarrow"):
+        pa.default_memory_pool().release_unused()
 
 
 def thread_rows(threads: int, length: int, dtype: Any = np.int64) -> Array:

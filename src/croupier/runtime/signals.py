@@ -4,7 +4,9 @@ Only the main thread can handle signals, so on any other these do nothing.
 """
 
 import contextlib
+import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -49,10 +51,25 @@ def signals_deferred() -> contextlib.AbstractContextManager[None]:
     return _intercepted(numbers, lambda number: None)
 
 
-def clean_exit_on_signals() -> contextlib.AbstractContextManager[None]:
+class _Ended(SystemExit):
+    """A signal has asked the process to end."""
+
+
+@contextlib.contextmanager
+def clean_exit_on_signals() -> Iterator[None]:
     """Let a signal that would end the process first unwind the block, so that its clean-up runs."""
+    numbers, report = [n for n in _ENDING if signal.getsignal(n) is signal.SIG_DFL], sys.unraisablehook
 
     def unwind(number: int) -> None:
-        raise SystemExit(128 + number)
+        sys.unraisablehook = send_again
+        raise _Ended(128 + number)
 
-    return _intercepted([number for number in _ENDING if signal.getsignal(number) is signal.SIG_DFL], unwind)
+    def send_again(lost: Any) -> None:
+        """Python drops an exception that is raised inside a finalizer, and the block would then go on."""
+        if lost.exc_type is _Ended:
+            threading.Timer(0.05, os.kill, (os.getpid(), lost.exc_value.code - 128)).start()
+        else:
+            report(lost)
+
+    with _intercepted(numbers, unwind):
+        yield

@@ -18,7 +18,10 @@ class WindowReader(Protocol):
     """A reader serves one pass, which reads its windows in their order."""
 
     def read(self, number: int, arena: Arena, chosen: Array | None = None) -> Rows:
-        """Return a window's rows, block after block, or those that the mask `chosen` picks, in an arena's memory."""
+        """Return a window's rows, block after block, or those that the mask `chosen` picks, in an arena's memory.
+
+        The arena raises `OutOfRoom` at its limit. The feed then asks for the same window again, with fewer rows chosen.
+        """
 
     def close(self) -> None:
         """Give up the work in progress, whose result nobody wants any more."""

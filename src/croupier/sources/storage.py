@@ -100,15 +100,17 @@ class Storage:
             )
 
     def read(self, path: str, start: int, stop: int) -> Array:
-        """Return a range of a file's bytes, which takes one request. It raises `EOFError` if the file is too short."""
+        """Return a range of a file's bytes, which takes one request."""
         if self.local:
             self.read_into(path, [(start, data := np.empty(stop - start, np.uint8))])
             return data
-        data = np.frombuffer(
-            with_retries(path, partial(self._request, path, start, stop)) if start < stop else b"", np.uint8
-        )
-        if len(data) < stop - start:
-            raise EOFError("it ends too soon")
+
+        def request() -> Array:
+            if len(data := np.frombuffer(self._request(path, start, stop), np.uint8)) < stop - start:
+                raise EOFError("the answer was cut short")
+            return data
+
+        data = with_retries(path, request) if start < stop else np.empty(0, np.uint8)
         if len(data) > stop - start:
             raise StorageError(f"The server of {redacted(path)!r} does not give ranges of a file. Download it first.")
         return data
@@ -179,6 +181,8 @@ def with_retries(path: str, call: Callable[[], T]) -> T:
         except Exception as error:
             if pause is None or isinstance(error, FileNotFoundError | PermissionError | TypeError):
                 message = f"Cannot read {path!r}: {str(error) or type(error).__name__}"
+                if pause is None:
+                    message += f" (tried {len(_RETRY_PAUSES) + 1} times). Run again, or resume from a saved state."
                 raise StorageError(redacted(message)) from (error if redacted(message) == message else None)
             time.sleep(pause)
     raise AssertionError

@@ -90,3 +90,11 @@ def test_a_filter_reads_a_partition_as_its_literal_asks(tmp_path, where):
     write(tmp_path / "day=2024-02-01/month=02/n=1/ok=true/at=2024-01-01 11%3A00%3A00/a.parquet", {"id": [1]})
     assert read(tmp_path, columns=["id", "day"], filter=where) == {"id": [1], "day": ["2024-02-01"]}
     assert scan_parquet(tmp_path, filter=where).filter.candidates(0) == []
+
+
+def test_a_filter_that_cannot_work_says_why(tmp_path):
+    path = write(tmp_path / "a.parquet", {"time": pa.array([1, 2], pa.timestamp("us", "UTC"))})
+    with pytest.raises(ValueError, match=r"filter .*time.* fails on rows of .*a\.parquet.*timezone"):
+        len(scan_parquet(path, filter=pc.field("time") > pa.scalar(0, pa.timestamp("us"))))
+    with pytest.raises(ValueError, match=r"'tim'.*Similar.*'time'"):
+        scan_parquet(path, filter=pc.field("tim").is_valid())

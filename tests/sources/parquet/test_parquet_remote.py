@@ -45,6 +45,10 @@ def test_s3(tmp_path, monkeypatch):
         s3.copy_file("bucket/my set/1.parquet", "bucket/my set/0.parquet")
         with pytest.raises(ValueError, match=r"0\.parquet' has changed"):
             list(Loader(scan, 1))
+        scan = scan_parquet(uri.format("2.parquet"))
+        s3.open_output_stream("bucket/my set/2.parquet").close()
+        with pytest.raises(ValueError, match=r"2\.parquet' has changed"):
+            list(Loader(scan, 1))
     finally:
         server.stop()
 
@@ -73,6 +77,8 @@ class StoreFile(fsspec.spec.AbstractBufferedFile):
     def _fetch_range(self, start, end):
         self.fs.requests.append(end - start)
         if len(self.fs.requests) in self.fs.failing:
+            if self.fs.error is None:
+                return bytes((end - start) // 2)
             raise self.fs.error
         if end - start > 50_000 and self.fs.meeting.parties > 1:
             self.fs.meeting.wait(60)
@@ -85,7 +91,7 @@ class PayloadError(Exception):
     """Like aiohttp's and httpx's errors, this is no OSError."""
 
 
-@pytest.mark.parametrize("error", [PayloadError("the line dropped"), ConnectionResetError("the line dropped")])
+@pytest.mark.parametrize("error", [PayloadError("the line dropped"), ConnectionResetError("the line dropped"), None])
 @pytest.mark.parametrize("group", [20, 400])
 def test_a_read_that_fails_once_loses_nothing(tmp_path, monkeypatch, group, error):
     monkeypatch.setattr("croupier.sources.storage._RETRY_PAUSES", (0, 0))
@@ -94,7 +100,7 @@ def test_a_read_that_fails_once_loses_nothing(tmp_path, monkeypatch, group, erro
     assert wanted == epoch(tmp_path) == epoch(tmp_path, filesystem=fs.PyFileSystem(fs.FSSpecHandler(Store())))
     for failing in range(1, len(counting.requests), 1 + len(counting.requests) // 12):
         assert epoch(tmp_path, filesystem=Store({failing}, error)) == wanted
-    with pytest.raises(OSError, match=r"part-\d\.parquet.*the line dropped"):
+    with pytest.raises(OSError, match=r"part-\d\.parquet.*(the line dropped|cut short) \(tried 3 times"):
         epoch(tmp_path, filesystem=Store(range(len(counting.requests) // 2, 10**9), error))
 
 

@@ -203,7 +203,8 @@ def test_stacked_columns(tmp_path):
         ({"shapes": {"nope": 3}}, "not among"),
         ({"fill_null": 0.5}, "cannot hold"),
         ({"filter": "id > 3"}, "PyArrow expression"),
-        ({"filter": pc.field("nope") > 3}, "does not fit"),
+        ({"filter": pc.field("nope") > 3}, "no column 'nope'"),
+        ({"filter": pc.field("text") > 3}, "does not fit"),
     ],
 )
 def test_bad_arguments(tmp_path, options, message):

@@ -12,7 +12,8 @@ from croupier.rows.chain import chained
 from croupier.rows.nested import NestedRows
 from croupier.rows.shortcuts import array_of
 from croupier.rows.structure import Node
-from croupier.runtime.memory import address, aligned
+from croupier.runtime.lazy import cached_property
+from croupier.runtime.memory import FRESH, MappedPool, address, aligned, release_arrow_memory
 
 Draw = tuple[int, int, int, int]
 """A draw is given by the key, the number of rows drawn so far, the number to draw, and the number held."""
@@ -27,9 +28,6 @@ def check_signature(signature: str, wanted: str) -> None:
 
 class Store:
     """A store holds a buffer's rows, which are all like those of a model chunk."""
-
-    def __init__(self, model: Rows, capacity: int) -> None:
-        pass
 
     def prepared(self, rows: Rows) -> Any:
         """Return a chunk of the right signature as `append` takes it, or raise if it cannot be added after all."""
@@ -91,29 +89,56 @@ class LogStore(Store):
     Short parts of the log are merged, so that there are few. When a third of it is dead, it is rewritten.
     """
 
-    _FANOUT = 8
+    _FANOUT, _PARTS_IN_POOL = 8, 24
 
-    def __init__(self, model: Rows, capacity: int) -> None:
-        self._numbers = _numbers(capacity)
-        self._log: list[Rows] = []
-        self._logged = 0
+    def __init__(self, capacity: int, part_bytes: int | None) -> None:
+        """With `part_bytes`, no more than that is copied at a time, so the log is never held twice."""
+        self._numbers, self._part_bytes = _numbers(capacity), part_bytes or 0
+        self._log: list[Any] = []
+        self._bytes: list[int] = []  # Without a limit these are not measured.
+        self._logged, self._pool = 0, MappedPool(self._PARTS_IN_POOL * part_bytes) if part_bytes else FRESH
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return chained(self._log.copy())
 
     def append(self, chunk: Any, size: int) -> None:
+        vars(self).pop("_rows", None)
         if self._logged > size + size // 2:
-            self._log, self._logged = [rows_of(self.contents(size))] if size else [], size
-            self._numbers.append(np.arange(size), 0)
-        log, rows = self._log, chunk
-        log.append(rows_of(copy_of(rows)))
-        self._numbers.append(np.arange(self._logged, self._logged + rows.length), size)
-        self._logged += rows.length
-        while len(log) >= self._FANOUT and log[-self._FANOUT].length <= sum(
-            part.length for part in log[1 - self._FANOUT :]
-        ):
-            log[-self._FANOUT :] = [rows_of(join([part.data for part in log[-self._FANOUT :]]))]
-        self._rows = chained(log.copy())
+            self._rewrite(size)
+        log, sizes, first = self._log, self._bytes, -self._FANOUT
+        log.append(self._copy(chunk))
+        sizes.append(self._part_bytes and chunk.nbytes())
+        self._numbers.append(np.arange(self._logged, self._logged + chunk.length), size)
+        self._logged += chunk.length
+        while len(log) >= self._FANOUT and log[first].length <= sum(part.length for part in log[first + 1 :]):
+            if sum(sizes[first:]) > self._part_bytes:
+                break
+            log[first:], sizes[first:] = [self._copy(chained(log[first:]))], [sum(sizes[first:])]
+
+    def _copy(self, rows: Rows) -> Rows:
+        return rows_of(rows.take(Span(IN_ORDER, 0, rows.length), self._pool))
+
+    def _rewrite(self, size: int) -> None:
+        numbers, alive = self._numbers.contents(size), np.zeros(self._logged, bool)
+        alive[numbers] = True
+        log, sizes, first, total, at = [], [], 0, 0, 0
+        for stop, own in enumerate(self._bytes, 1):
+            total += own
+            if stop == len(self._bytes) or total + self._bytes[stop] > self._part_bytes:
+                parts = chained(self._log[first:stop])
+                if len(kept := np.flatnonzero(alive[at : at + parts.length])):
+                    log.append(rows_of(parts.take(kept, self._pool)))
+                    sizes.append(total * len(kept) // parts.length)
+                self._log[first:stop] = [None] * (stop - first)
+                first, total, at = stop, 0, at + parts.length
+                if self._part_bytes:
+                    release_arrow_memory()
+        self._log, self._bytes, self._logged = log, sizes, size
+        self._numbers.append(alive.cumsum()[numbers] - 1, 0)
 
     def remove(self, draw: Draw) -> Any:
-        return self._rows.take(self._numbers.remove(draw))
+        return self._rows.take(self._numbers.remove(draw), self._pool)
 
     def contents(self, size: int) -> Any:
         return self._rows.take(self._numbers.contents(size))
@@ -122,7 +147,7 @@ class LogStore(Store):
 class QueueStore(Store):
     """A queue store holds any container, and gives its rows first in, first out."""
 
-    def __init__(self, model: Rows, capacity: int) -> None:
+    def __init__(self) -> None:
         self._queue: deque[Rows] = deque()
         self._used = 0
 
@@ -176,8 +201,10 @@ def before_draw(draw: Draw, drawn: list[Any], left: list[Any]) -> Any:
     return rows_of(join(drawn + left)).take(places)
 
 
-def store_for(model: Rows, capacity: int, shuffle: bool) -> Store:
-    """Return the store for chunks that are like `model`, which has rows."""
+def store_for(model: Rows, capacity: int, shuffle: bool, part_bytes: int | None = None) -> Store:
+    """Return the store for chunks that are like `model`, which has rows. `part_bytes` is for a `LogStore`."""
     if isinstance(model, NestedRows):
-        return NestedStore(model.node, [store_for(field, capacity, shuffle) for field in model.children()])
-    return (QueueStore if not shuffle else LogStore if array_of(model) is None else ArrayStore)(model, capacity)
+        return NestedStore(model.node, [store_for(field, capacity, shuffle, part_bytes) for field in model.children()])
+    if not shuffle:
+        return QueueStore()
+    return LogStore(capacity, part_bytes) if array_of(model) is None else ArrayStore(model, capacity)

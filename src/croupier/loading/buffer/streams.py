@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from croupier.loading.buffer.stores import Store, store_for
 from croupier.order.seeds import SeedTuple, derive_key
 from croupier.rows.base import Rows, rows_of
+from croupier.runtime.budget import StreamBudget
 
 _PORTIONS, _MOST_PORTION_ROWS = 32, 1 << 14
 
@@ -39,7 +40,7 @@ def shuffled_stream(chunks: Iterable[Rows], memory: int, seed: SeedTuple) -> Ite
     count = 1
     for chunk in chunks:
         for rows, cost in _portions(chunk, memory // _PORTIONS):
-            store = store or store_for(rows, memory * rows.length // cost + 1, True)
+            store = store or store_for(rows, memory * rows.length // cost + 1, True, StreamBudget(memory).part)
             store.append(store.prepared(rows), size)
             size, used = size + rows.length, used + cost
             while True:

@@ -16,6 +16,7 @@ from croupier.order.dealing import BatchRange, EpochPlan, History, ShardSpec, ro
 from croupier.order.span import IN_ORDER
 from croupier.rows.base import Rows, copy_of, rows_of
 from croupier.runtime.arguments import check_int
+from croupier.runtime.budget import StreamBudget
 
 
 class Stream(NamedTuple):
@@ -62,7 +63,7 @@ class StreamFeed(Feed):
 
     def __init__(self, chunks: Stream, memory: int) -> None:
         self._make_chunks, self.length, self._memory = *chunks, memory
-        self.slab_room = memory // 10
+        self.slab_room = StreamBudget(memory).slabs
 
     def fingerprint(self, rule: int) -> dict[str, Any]:
         return {"stream": True, "length": self.length, "memory": self._memory}

@@ -75,7 +75,7 @@ class WindowFeed(Feed):
         return self.source.fingerprint() | own | {"footers": fingerprint(*self.source.groups[1:])}
 
     def fingerprint(self, rule: int) -> dict[str, Any]:
-        return self._fingerprint if rule > 1 else self._old_rule.fingerprint()
+        return (self._fingerprint if rule > 1 else self._old_rule.fingerprint()) | {"length": self.length}
 
     def slabs(self, epoch: Epoch, plan: EpochPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
         if not plan.batches:

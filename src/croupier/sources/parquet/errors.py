@@ -35,6 +35,9 @@ def naming(storage: Storage, path: str, version: Version) -> Iterator[None]:
     try:
         yield
     except (Damage, Unsupported, pa.ArrowException, OSError, EOFError, UnicodeError) as error:
+        if isinstance(error, StorageError):
+            with contextlib.suppress(StorageError):  # A store refuses a range of a file that has become shorter.
+                storage.check_unchanged(path, version)
         if isinstance(error, MemoryError | StorageError):
             raise
         storage.check_unchanged(path, version)
@@ -49,7 +52,8 @@ def _diagnosis(storage: Storage, path: str, size: int, error: Exception) -> str:
     text = "JSON Lines" if start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{") else None
     kind = (kind_by_magic(start) or text or _FORMAT_NAMES.get(kind_of(path).format or "")) if start else "empty"
     if not start.startswith((b"PAR1", b"PARE")):
-        return f"{name!r} is {f'{kind}, ' * bool(kind)}not Parquet. Convert it, or leave it out with a glob."
+        repair = "Run 'git lfs pull'" if kind and "LFS" in kind else "Convert it"
+        return f"{name!r} is {f'{kind}, ' * bool(kind)}not Parquet. {repair}, or leave it out with a glob."
     if isinstance(error, Unsupported | NotImplementedError):
         return (
             f"{name!r} uses a part of Parquet that cannot be read: {error}. Write it again, or leave that column out."

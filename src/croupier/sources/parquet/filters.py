@@ -42,6 +42,7 @@ class Filter:
             )
         self.expression, self._columns, self._tree = expression, columns, tree_of(expression)
         used = columns.names if self._tree is None else {path[0] for path in fields_in(self._tree)}
+        columns.schema([name for name in used if isinstance(name, str)])  # A name that is unknown gets suggestions.
         self.schema = self._fitting(columns.schema([name for name in columns.names if name in used]))
         """The columns that it needs. A partition column has the type that the expression takes it for."""
 

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from croupier.kernels.cpu.parquet import tables as t
-from croupier.rows.arrow_types import as_int64_array, has_text, plain_type, view_of
+from croupier.rows.arrow_types import has_text, plain_type
+from croupier.rows.numeric import as_dense
 from croupier.rows.text_references import by_reference, resolved, text_bytes
 from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Allocator, Array, Holder
@@ -19,6 +20,7 @@ from croupier.sources.parquet.nesting import Nesting
 from croupier.sources.parquet.pages import Access, PageCursor
 from croupier.sources.parquet.schema import Columns
 from croupier.sources.parquet.widening import converted
+from croupier.sources.storage import redacted
 
 _ROUND_BYTES = 1 << 21
 _LOCAL_SKIPPED_BYTES, _REMOTE_SKIPPED_BYTES = 1 << 14, 1 << 20
@@ -115,17 +117,21 @@ class GroupReader:
 
     def passing(self, schema: Any, expression: Any) -> Array:
         """Return a bit for each row, which is set where `expression` is true. It needs the columns of `schema`."""
-        number = "#" * (1 + max(map(len, schema.names), default=0))  # No column has this name.
+        import pyarrow.dataset as ds
+
+        filler = "#" * (1 + max(map(len, schema.names), default=0))  # It gives rows to a table with no other column.
         bits, done = np.zeros(-(-self.rows // 8), np.uint8), 0
         streams, held = [self.arrays(field) for field in schema], [pa.nulls(0)] * len(schema)
         while done < self.rows:
             held = [own if len(own) else next(stream) for own, stream in zip(held, streams, strict=True)]
             count = min(map(len, held), default=min(self.rows - done, _ROUND_BYTES // 8))
-            numbers = as_int64_array(np.arange(done % 8, done % 8 + count))
-            table = pa.table([*(own[:count] for own in held), numbers], [*schema.names, number])
-            mask = np.zeros(done % 8 + count, bool)
-            for chunk in table.filter(expression).column(number).chunks:
-                mask[view_of(chunk, np.dtype(np.int64))] = True
+            table = pa.table([*(own[:count] for own in held), pa.nulls(count)], [*schema.names, filler])
+            try:
+                values = ds.dataset(table).to_table({"values": expression}, use_threads=False)[0]
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowIndexError) as error:
+                name = redacted(self.file.path)
+                raise ValueError(f"The filter {expression} fails on rows of {name!r}: {error}. Correct it.") from None
+            mask = np.r_[np.zeros(done % 8, bool), as_dense(values.combine_chunks().cast(pa.bool_()), (), False, "")]
             bits[done // 8 :][: -(-len(mask) // 8)] |= np.packbits(mask)
             held, done = [own[count:] for own in held], done + count
         return bits

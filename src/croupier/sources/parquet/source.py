@@ -71,7 +71,6 @@ class ParquetSource:
             "files": fingerprint(*(value for entry in filled for value in entry)),
             "columns": fingerprint(*itertools.chain(*self._selection.columns.items())),
             "filter": fingerprint(*self.survey.passed) if length < sum(sum(rows) for *_, rows in filled) else None,
-            "length": length,
         }
 
     def name_of(self, group: int) -> str:
