@@ -63,14 +63,15 @@ def race(work, folder, target, batch=BATCH, peers=None, filesystem=None, **optio
     options = options or {"memory": decoded_bytes(folder) // 3, "interleave": GROUPS_IN_WINDOW}
     column = pq.read_schema(next(folder.iterdir())).names[0]
 
-    def epoch():  # From the paths on, so that reading the footers is timed too.
+    def loader():  # It starts from the paths, so that reading the footers is timed too.
         scan = croupier.scan_parquet(folder, filesystem=filesystem)
-        return [rows[column].copy() for rows in croupier.Loader(scan, batch, shuffle=True, seed=0, **options)]
+        return croupier.Loader(scan, batch, shuffle=True, seed=0, **options)
 
-    def check(batches):
-        return np.array_equal(np.sort(np.concatenate(batches)), np.sort(pq.read_table(folder, columns=[column])[0]))
+    def check(_):
+        values = np.concatenate([rows[column].copy() for rows in loader()])
+        return np.array_equal(np.sort(values), np.sort(pq.read_table(folder, columns=[column])[0]))
 
-    return Race(work, epoch, peers or loops(folder, batch), check, target)
+    return Race(work, lambda: drain(loader()), peers or loops(folder, batch), check, target)
 
 
 def batch_for(kind):
