@@ -22,7 +22,7 @@ from croupier.rows.arrow_types import stored_bytes
 from croupier.rows.chunks import ChunkIndex
 from croupier.rows.tables import TableRows
 from croupier.runtime.budget import ShuffleBudget
-from croupier.runtime.memory import Allocator, Array, MappedPool, release_arrow_memory
+from croupier.runtime.memory import Array, MappedPool, release_arrow_memory
 from croupier.runtime.prefetch import one_ahead
 
 
@@ -106,7 +106,7 @@ def ordered(buckets: Iterable[Bucket], budget: ShuffleBudget, folder: Path) -> I
 
 
 def _loaded(
-    buckets: Iterable[Bucket], budget: ShuffleBudget, folder: Path, pool: Allocator
+    buckets: Iterable[Bucket], budget: ShuffleBudget, folder: Path, pool: MappedPool
 ) -> Iterator[tuple[Any, Order]]:
     most = budget.largest_bucket
     for bucket in buckets:
@@ -115,6 +115,7 @@ def _loaded(
             first = next(segments)
             lengths = bucket_lengths(bucket.length, bucket.size * 9 // 8, budget, fan_out(budget, first[0].num_columns))
             path = folder / uuid.uuid4().hex
+            pool.drop(pool.spare)  # Spilling needs that room.
             index = scatter(itertools.chain([first], segments), lengths, budget.halved(), path)
             yield from _loaded(buckets_in(lengths, [(path, index)]), budget, folder, pool)
             path.unlink()

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -60,11 +60,17 @@ class Cutter:
         if (found := _owner(leaf)) is not None:
             owners[id(found[0])] = found
             return slab.cut(size)
-        batches = list(slab.cut(size))  # Where a slab's memory is out of sight, as in a frame, they stand for it.
-        self._watch(
-            slab.length * slab.row_bytes, list(map(weakref.ref, batches)) if type(batches[0]).__weakrefoffset__ else []
-        )
-        return batches
+        references: list[weakref.ref[Any]] = []
+
+        def batches() -> Iterator[Any]:  # Where a slab's memory is out of sight, as in a frame, these stand for it.
+            for batch in slab.cut(size):
+                if type(batch).__weakrefoffset__:
+                    references.append(weakref.ref(batch))
+                yield batch
+
+        references.append(weakref.ref(coming := batches()))
+        self._watch(slab.length * slab.row_bytes, references)
+        return coming
 
     def _watch(self, size: int, references: list[weakref.ref[Any]]) -> None:
         with self._lock:

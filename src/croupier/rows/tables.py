@@ -33,7 +33,7 @@ class TableRows(Rows):
         if not self.leaves:
             return type(data).from_arrays([pa.nulls(len(indices))], [""], metadata=data.schema.metadata).select([])
         # PyArrow joins a column's chunks before it takes from them.
-        if allocator is FRESH and self.length <= max(SMALL_ROWS, len(indices)) and is_small(data, len(indices)):
+        if not allocator.budgeted and self.length <= max(SMALL_ROWS, len(indices)) and is_small(data, len(indices)):
             with contextlib.suppress(pa.ArrowNotImplementedError, Overflow):
                 return checked_take(data, indices)
         columns = each_column(lambda column: column.take(indices, allocator), self._columns, len(indices))

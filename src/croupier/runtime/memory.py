@@ -24,7 +24,7 @@ _word_at = ctypes.c_ssize_t.from_address
 # Below this, malloc reuses memory by itself, and faster. It gives larger blocks back when many are freed together.
 _LEAST_POOLED = 1 << 13
 _LEAST_MAPPED = 1 << 18  # A process may have only some tens of thousands of mappings.
-_LEAST_HUGE = 1 << 21
+_LEAST_HUGE = 1 << 22
 
 
 def _address_in_header(array: Array) -> int:
@@ -74,6 +74,9 @@ def thread_rows(threads: int, length: int, dtype: Any = np.int64) -> Array:
 
 class Allocator:
     """An allocator gives out arrays. This one takes fresh memory for each."""
+
+    budgeted = False
+    """A budgeted allocator must be used even where another library's own would be quicker."""
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
@@ -127,7 +130,7 @@ class BufferPool(Allocator):
             buffer = self._idle[size].pop()
             self._idle_bytes -= size
         except (KeyError, IndexError):
-            self._drop(min(size, self._lent + self._idle_bytes + size - self.spare))
+            self.drop(min(size, self._lent + self._idle_bytes + size - self.spare))
             # NumPy makes views refer to the last array of a chain of bases. A buffer that is no array ends the chain.
             buffer = (ctypes.c_char * size).from_buffer(self._allocate(size).data)
         lent: Array = np.ndarray(shape, dtype, buffer)
@@ -154,9 +157,9 @@ class BufferPool(Allocator):
             self._idle.setdefault(size, []).append(buffer)
             self._idle.move_to_end(size)
             self._idle_bytes += size
-            self._drop(self._idle_bytes - self.spare)
+            self.drop(self._idle_bytes - self.spare)
 
-    def _drop(self, size: int) -> None:
+    def drop(self, size: int) -> None:
         """Let go of idle buffers with at least so many bytes, of the sizes that have been out of use longest."""
         for own in list(self._idle) if size > 0 else ():
             with contextlib.suppress(IndexError):
@@ -167,6 +170,8 @@ class BufferPool(Allocator):
 
 class MappedPool(BufferPool):
     """A mapped pool returns what it lets go to the system, where malloc would keep it for each thread."""
+
+    budgeted = True
 
     def _allocate(self, size: int) -> Array:
         if size < _LEAST_MAPPED:

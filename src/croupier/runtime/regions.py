@@ -38,7 +38,7 @@ class _Reserve(MappedPool):
         return lent
 
     def _allocate(self, size: int) -> Array:
-        self._drop(size)  # So the reserve never adds to a peak of its own users.
+        self.drop(size)  # So the reserve never adds to a peak of its own users.
         return super()._allocate(size)
 
     def _take_back(self, watcher: Any) -> None:
@@ -49,7 +49,7 @@ class _Reserve(MappedPool):
         while self._leases or any(list(self._idle.values())):
             time.sleep(_KEPT_SECONDS / 2)
             if time.monotonic() > self._last_return + _KEPT_SECONDS:
-                self._drop(sys.maxsize)
+                self.drop(sys.maxsize)
 
 
 RESERVE = _Reserve()
