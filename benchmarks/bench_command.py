@@ -109,8 +109,14 @@ def command_limits():
 
 @benchmark
 def start_up():
-    code = "import numpy, croupier; next(iter(croupier.Loader(numpy.ones((10**5, 16)), 256, shuffle=True)))"
     environment = os.environ | {"NUMBA_CACHE_DIR": str(scratch() / "kernels")}
-    first_batch = lambda: subprocess.run([sys.executable, "-c", code], check=True, env=environment)
-    yield Figure("A new process's first batch, with no kernel cache", duration(clock(first_batch)), "5 s")
-    yield Figure("The same, with a warm cache", duration(min(clock(first_batch) for _ in range(3))), "1 s")
+    shutil.rmtree(environment["NUMBA_CACHE_DIR"], ignore_errors=True)
+    for name, data, targets in (
+        ("an array", "numpy.ones((10**5, 16))", ("5 s", "1 s")),
+        ("Parquet", f"croupier.scan_parquet({str(parquet_set(8000, varied=True))!r})", ("", "1 s")),
+    ):
+        code = f"import numpy, croupier; next(iter(croupier.Loader({data}, 256, shuffle=True)))"
+        first_batch = lambda: subprocess.run([sys.executable, "-c", code], check=True, env=environment)
+        work = f"A new process's first batch of {name}, with no kernel cache"
+        yield Figure(work, duration(clock(first_batch)), targets[0])
+        yield Figure("The same, with a warm cache", duration(min(clock(first_batch) for _ in range(3))), targets[1])

@@ -14,6 +14,7 @@ CASE_SECONDS = 1.5  # Turns go on for about this long...
 LEAST_TURNS, MOST_TURNS = 3, 15  # ...within these bounds.
 ONCE_SECONDS = 5.0
 REST_SECONDS = 0.02  # OpenMP threads spin after their work, which would slow whoever is next.
+TINY_SECONDS = 1e-4  # On so little work, no special path is kept to save less than 10 µs.
 SIZES = (1000, 30_000, 1_000_000)
 
 
@@ -101,6 +102,8 @@ def race_cells(race: Race) -> list[str]:
     theirs, peer = min((value * race.scale.get(name, 1), name) for name, value in seconds.items())
     ratio = theirs / ours
     target = "" if race.target is None else f"{race.target:g}x" + (" (short)" if round(ratio, 2) < race.target else "")
+    if race.target == 1 and theirs < TINY_SECONDS:
+        target = "within 10 µs" + " (short)" * (ours > theirs + 10e-6)
     return [race.work, duration(ours), peer, duration(theirs), f"{ratio:.{0 if ratio > 100 else 2}f}x", target]
 
 
