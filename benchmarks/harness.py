@@ -36,6 +36,8 @@ class Race:
     target: float | None = None
     scale: dict[str, float] = field(default_factory=dict)
     """For a slow peer that does only a part of the work: how many times more the whole is."""
+    choose: Callable[..., Any] = min
+    """Where the peers are bounds that must all be met, `max` chooses the slowest."""
 
 
 @dataclass
@@ -99,7 +101,7 @@ def race_cells(race: Race) -> list[str]:
         raise AssertionError(f"{race.work}: croupier's result is wrong")
     seconds = in_turns({"croupier": race.ours, **race.peers})
     ours = seconds.pop("croupier")
-    theirs, peer = min((value * race.scale.get(name, 1), name) for name, value in seconds.items())
+    theirs, peer = race.choose((value * race.scale.get(name, 1), name) for name, value in seconds.items())
     ratio = theirs / ours
     target = "" if race.target is None else f"{race.target:g}x" + (" (short)" if round(ratio, 2) < race.target else "")
     if race.target == 1 and theirs < TINY_SECONDS:

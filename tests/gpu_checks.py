@@ -104,6 +104,10 @@ def uniques(device):
     specials = [0.0, -0.0, 1.5, -2, np.nan, np.inf]
     arrays = [
         rng.integers(-50, 3000, (40, 60)),
+        rng.choice(rng.integers(-(2**40), 2**40, 700), (500, 2)),
+        np.r_[rng.integers(0, 900, 999), 2**50].reshape(-1, 2),
+        np.array([[-(2**63), 2**63 - 1], [-(2**63), 2**63 - 2]]),
+        np.array([[-(2**63), 0], [-(2**63), 2**63 - 2]]),
         rng.choice(rng.integers(-(2**63), 2**63, 9), (300, 2)),
         *(rng.choice([0, 1, 200, -1], (50, 2)).astype(dtype) for dtype in ("u1", "u8", "?", "i1")),
         *(rng.choice(specials, (50, 2)).astype(dtype) for dtype in ("f2", "f8")),
@@ -126,4 +130,35 @@ def uniques(device):
     )
 
 
-CHECKS = [permutations, huge_orders, gathers, resident_loaders, buffers, uniques]
+DTYPES = [
+    *(torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32, torch.int32, torch.uint64),
+    *(torch.int64, torch.float8_e4m3fn, torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64),
+]
+
+
+def same_bits(got, wanted, device):
+    assert got.dtype == wanted.dtype
+    same(got.contiguous().view(torch.uint8), wanted.contiguous().view(torch.uint8), device)
+
+
+def every_type(device):
+    """On a GPU, torch's own operations lack many types."""
+    lengths = [3, 0, 5, 1]
+    for dtype in DTYPES:
+        host = torch.from_numpy(rng.integers(0, 100, (9, 2))).to(dtype)
+
+        def results(x):
+            yield c.pad_sequences(x.split(lengths), value=1, side="left")[0]
+            yield c.pad_sequences(c.Ragged(x[:, 0], np.cumsum([0, *lengths])), length=6)[0]
+            yield c.take(x.T, [1, 0, 1])
+            yield c.take(c.concat([x, x[:4]]), [12, 0, 9])
+            yield c.take(c.windows(x, 3), [4, 0])
+            yield from c.Loader(list(x), 4, shuffle=True, seed=0)
+            yield from c.Loader(c.from_chunks(lambda _: x.split(2)), 4, shuffle=True, seed=0)
+            yield from () if x.is_complex() else c.unique(x, return_inverse=True, return_counts=True)
+
+        for got, wanted in zip(results(host.to(device, copy=True)), list(results(host)), strict=True):
+            same_bits(got, wanted, device)
+
+
+CHECKS = [every_type, permutations, huge_orders, gathers, resident_loaders, buffers, uniques]

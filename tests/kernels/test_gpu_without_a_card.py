@@ -17,13 +17,15 @@ needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason
 @needs_triton
 def test_every_kernel_in_the_interpreter():
     code = """
+        import warnings
+        warnings.filterwarnings("error", "Triton cannot")
         import gpu_checks
         from croupier.kernels.gpu import distinct, gather, order
         from croupier.rows import tensors
 
         tensors.on_gpu = lambda where: True
         launched = set()
-        for kernel in (order.indices_kernel, gather.gather_kernel, distinct.mark_kernel, distinct.rank_kernel):
+        for kernel in (order.indices_kernel, gather.gather_kernel, distinct.enter_kernel, distinct.rank_kernel):
             kernel.add_pre_run_hook(lambda *_, kernel=kernel, **__: launched.add(kernel))
         for check in gpu_checks.CHECKS:
             check("cpu")

@@ -11,7 +11,7 @@ from helpers import run_python
 from scipy import sparse
 
 import croupier
-from croupier.rows.torch_storage import memory_holder
+from croupier.rows.torch_internals import memory_holder
 
 VIEWS = {
     "itself": lambda x: x,

@@ -59,7 +59,8 @@ class BatchPlan(NamedTuple):
         """Do all the work at once, for a slab that needs none of the caller's code."""
         if self.mover is None:
             return self.gather(slab)
-        return self.mover.slab(slab.rows, slab.indices, self.pool, partial(self._cut, slab))
+        cut = partial(self._cut, slab) if slab.batch_range.batches > 1 else None
+        return self.mover.slab(slab.rows, slab.indices, self.pool, cut)
 
     def _cut(self, slab: Slab, gathered: Any) -> Iterable[Any]:
         """A slab is cut only when its first batch is wanted, when it is known what became of the earlier ones."""

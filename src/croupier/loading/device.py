@@ -1,6 +1,9 @@
 """Turning batches into tensors on a device."""
 
+import itertools
+import operator
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,9 @@ from croupier.rows.base import Rows
 from croupier.rows.shortcuts import as_numeric
 from croupier.rows.structure import map_leaves, open_node
 from croupier.runtime.memory import Allocator
+
+Cut = Callable[[Any], Iterable[Any]]
+"""This cuts a slab into its batches."""
 
 
 def as_torch(leaf: Any) -> Any:
@@ -46,26 +52,31 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], batch: Any) ->
     return map_leaves(visit, batch)
 
 
+def cut_on_arrival(arrive: Callable[[], Any], cut: Cut | None) -> Iterable[Any]:
+    """Return a slab's batches. `arrive` gives the slab, and is called when the consumer asks for the first."""
+    arrived = map(operator.call, [arrive])
+    return arrived if cut is None else itertools.chain.from_iterable(map(cut, arrived))
+
+
 class Mover:
-    """A mover moves batches to a device. The base class uses torch's plain, blocking copies."""
+    """A mover moves batches to a device.
+
+    The base class uses torch's plain copies, on the consumer's thread: not every backend is safe on several threads.
+    """
+
+    slab_scale = 1
+    """Slabs should be this many times as large as usual, to be worth a transfer."""
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self.on_host = device, device == torch.device("cpu")
+        self.device = device
 
-    def slab(
-        self, rows: Rows, indices: Indices, allocator: Allocator, cut: Callable[[Any], Iterable[Any]]
-    ) -> Iterable[Any]:
-        """Gather many batches, move them together, and cut them apart. The consumer iterates over the result."""
-        return cut(self._moved(rows.take(indices, allocator)))
+    def slab(self, rows: Rows, indices: Indices, allocator: Allocator, cut: Cut | None) -> Iterable[Any]:
+        """Gather batches, move them together, and cut them apart if there are several. The consumer iterates."""
+        return cut_on_arrival(self.send(rows.take(indices, allocator)), cut)
 
     def send(self, batch: Any) -> Callable[[], Any]:
         """Start to move a batch. The consumer calls the result, and gets the batch."""
-        moved = self._moved(batch)
-        return lambda: moved
+        return partial(map_tensors, self._moved, as_tensors(batch))
 
-    def _moved(self, batch: Any) -> Any:
-        if type(batch) is np.ndarray and self.on_host:
-            return as_torch(batch)
-        return map_tensors(
-            lambda tensor: tensor if tensor.device == self.device else tensor.to(self.device), as_tensors(batch)
-        )
+    def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if tensor.device == self.device else tensor.to(self.device)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from croupier.loading.batches import BatchPlan
 from croupier.loading.feeds.base import Feed, Slab
 from croupier.rows.base import Rows
+from croupier.rows.slabs import on_any_stream
 from croupier.runtime.pool import TaskQueue
 from croupier.runtime.prefetch import Prefetcher
 from croupier.runtime.threads import get_num_threads, serially
@@ -37,7 +38,7 @@ class Executor:
     def __init__(self, plan: BatchPlan, feed: Feed, batch_size: int, depth: int = 0) -> None:
         """`depth` slabs are prepared ahead."""
         self._plan, self._batch_size, self._room, self._depth = plan, batch_size, feed.slab_room, depth
-        self._scale = _READING_SCALE if feed.reads_ahead else 1
+        self._scale = max(_READING_SCALE if feed.reads_ahead else 1, plan.mover.slab_scale if plan.mover else 1)
 
     def batches_per_slab(self, rows: Rows) -> int:
         batch_bytes, scale = max(1, rows.row_bytes * self._batch_size), _GPU_SCALE if rows.on_gpu else self._scale
@@ -103,7 +104,7 @@ class ThreadExecutor(Executor):
         except Exception as error:
             failure = error
         self._batch_seconds = max(1e-7, (time.perf_counter() - started) / slab.batch_range.batches)
-        return Prepared(plan.receive(finished), failure)
+        return Prepared(plan.receive(finished) if plan.mover else on_any_stream(finished, finished), failure)
 
 
 def executor_for(plan: BatchPlan, feed: Feed, batch_size: int, num_workers: int | None, queue: TaskQueue) -> Executor:

@@ -82,7 +82,8 @@ class Loader:
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function or None, but got {function!r}.")
         pool = MappedPool() if isinstance(data, Scan | Stream) else BufferPool()  # Those have a budget to keep.
-        self._batch_plan = BatchPlan(collate_fn, transform, _mover_for(device), None, pool, Cutter())
+        self._batch_plan = BatchPlan(collate_fn, transform, None, None, pool, Cutter())
+        self._device = None if device is None else _movers().checked_device(device)
         self._takes_rng, self._queue = takes_rng(transform), TaskQueue(0)
         tensors = device is not None and transform is None and collate_fn is None
         interleave = None if interleave is None else check_int("interleave", interleave, 1)
@@ -169,7 +170,8 @@ class Loader:
         if fit:
             current.unused, current.in_mid_epoch = fit.fetched_ahead, fit.step > 0
         seed = (*self._seed, start.epoch)
-        batch_plan = self._batch_plan._replace(seed=seed if self._takes_rng else None)
+        mover = None if self._device is None else _movers().mover_for(self._device)
+        batch_plan = self._batch_plan._replace(mover=mover, seed=seed if self._takes_rng else None)
         executor = executor_for(batch_plan, feed, self._batch_size, self._num_workers, self._queue)
         slabs = feed.slabs(
             Epoch(start.epoch, seed if self._shuffle else None, start.rule), plan, executor.batches_per_slab
@@ -254,13 +256,11 @@ class EpochHook(NamedTuple):
         self.follow(check_int("epoch", epoch))
 
 
-def _mover_for(device: Any) -> Any:
-    if device is None:
-        return None
+def _movers() -> Any:
     require("torch", "torch", "device=")
-    from croupier.loading.movers import mover_for
+    from croupier.loading import movers
 
-    return mover_for(device)
+    return movers
 
 
 def _feed_for(data: Any, weights: Any, memory: int, interleave: int | None, tensors: bool, background: bool) -> Feed:

@@ -1,18 +1,8 @@
 """Finding out which rank a loader deals to."""
 
-import os
 import sys
 
 from croupier.runtime.arguments import check_int
-
-
-def job_world_size() -> int:
-    """Return the number of ranks in this job, which a launcher states even before there is a process group."""
-    dist = sys.modules.get("torch.distributed")
-    if dist is not None and dist.is_available() and dist.is_initialized():
-        return int(dist.get_world_size())
-    stated = os.environ.get("WORLD_SIZE", "")
-    return max(1, int(stated)) if stated.isdecimal() else 1
 
 
 class Ranks:

@@ -16,10 +16,10 @@ from croupier.runtime.memory import Array
 MAX_LENGTH = 2**62
 
 
-def expanded(n: int, seed: SeedTuple, purpose: bytes = b"permutation") -> Array:
+def _expanded(n: int, key: int) -> Array:
     """Return the array that defines an order for the kernels. Up to `TABLE_LIMIT` rows, it is the order itself."""
     spec = np.empty(n if n <= kernels.TABLE_LIMIT else kernels.ROUNDS, np.int64)
-    kernels.expand(n, derive_key(purpose, n, seed), spec)
+    kernels.expand(n, key, spec)
     return spec
 
 
@@ -32,7 +32,8 @@ class Permutation(Order):
     def __init__(self, n: int, seed: Seed | None = None) -> None:
         self.n = check_int("n", n, 0, MAX_LENGTH)
         self.parts = seed_tuple(seed)
-        self.spec = expanded(self.n, self.parts)
+        self.key = derive_key(b"permutation", self.n, self.parts)
+        self.spec = _expanded(self.n, self.key)
         self.inverted = False
         self.seed_was_drawn = seed is None
 

@@ -31,10 +31,12 @@ class Ragged(NamedTuple):
 
 
 class RaggedRows(Rows):
-    def __init__(self, data: Ragged) -> None:
+    def __init__(self, data: Ragged, host_offsets: Any = None) -> None:
+        """Offsets that are on a GPU are read back, unless `host_offsets` has a copy."""
         self.data = data
         self._values = rows_of(data.values)
-        offsets = np.asarray(data.offsets.cpu() if is_tensor(data.offsets) else data.offsets)
+        offsets = data.offsets if host_offsets is None else host_offsets
+        offsets = np.asarray(offsets.cpu() if is_tensor(offsets) else offsets)
         if offsets.ndim != 1 or offsets.dtype.kind not in "iu" or not len(offsets):
             raise TypeError(f"Ragged offsets must be integers, one more than the rows, but got {data.offsets!r:.80}.")
         if offsets[0] < 0 or offsets[-1] > self._values.length or (offsets[1:] < offsets[:-1]).any():
@@ -67,7 +69,10 @@ class RaggedRows(Rows):
 
     def part(self, start: int, stop: int) -> Any:
         offsets = self._offsets[start : stop + 1]
-        return self._with(self._values.part(int(offsets[0]), int(offsets[-1])), offsets - offsets[0])
+        values = self._values.part(first := int(offsets[0]), int(offsets[-1]))
+        if self.on_gpu and is_tensor(self.data.offsets):  # A copy from the host would wait for the card.
+            return Ragged(values, self.data.offsets[start : stop + 1].long() - first)
+        return self._with(values, offsets - first)
 
     def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         rows = [RaggedRows(part) for part in parts]

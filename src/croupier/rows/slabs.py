@@ -11,8 +11,9 @@ import numpy as np
 from croupier.order.span import IN_ORDER, Span
 from croupier.rows.arrays import cut_array
 from croupier.rows.base import rows_of
-from croupier.rows.ragged import Ragged
+from croupier.rows.ragged import Ragged, RaggedRows
 from croupier.rows.structure import open_node
+from croupier.runtime import cards
 from croupier.runtime.memory import MOST_KEPT_BYTES, owner_of
 from croupier.runtime.optional import is_instance, is_tensor
 
@@ -38,18 +39,18 @@ class Cutter:
         `overdrawn` says that too much is known to stay alive, in memory that cannot be watched here.
         """
         if overdrawn or self._is_overdrawn(in_use):
-            return _by_leaf(slab, partial(_copies, size))
+            return on_any_stream(_by_leaf(slab, partial(_copies, size)), slab)
         owners: dict[int, tuple[Any, int]] = {}
         batches = _by_leaf(slab, partial(self._shared, size, owners))
         for owner, nbytes in owners.values():
             self._watch(nbytes, [weakref.ref(owner)])
-        return batches
+        return on_any_stream(batches, slab)
 
     def each(self, slab: Any, in_use: int) -> Iterable[Any]:
         """Return single rows, which share memory as batches do."""
         rows, copying = rows_of(slab), self._is_overdrawn(in_use)
         batches = self.cut(slab, 1 if copying else rows.length, in_use, copying)
-        return (row for batch in batches for row in rows_of(batch).each())
+        return on_any_stream((row for batch in batches for row in rows_of(batch).each()), slab)
 
     def _shared(self, size: int, owners: dict[int, tuple[Any, int]], leaf: Any) -> Iterable[Any]:
         if type(leaf) is np.ndarray:
@@ -85,6 +86,16 @@ class Cutter:
             return self._bytes - in_use > MOST_KEPT_BYTES
 
 
+def on_any_stream(batches: Iterable[Any], slab: Any) -> Iterable[Any]:
+    """Return batches that lie in a slab, each safe on the CUDA stream that is current when it is taken."""
+    if cards.in_use("cuda"):
+        from croupier.rows.handover import handovers
+
+        for handover in handovers(slab):
+            batches = handover.each(batches)
+    return batches
+
+
 def _by_leaf(slab: Any, cut: Callable[[Any], Iterable[Any]]) -> Iterable[Any]:
     if type(slab) is np.ndarray or type(slab) is Ragged or (node := open_node(slab)) is None:
         return cut(slab)
@@ -94,6 +105,7 @@ def _by_leaf(slab: Any, cut: Callable[[Any], Iterable[Any]]) -> Iterable[Any]:
 
 def _owner(leaf: Any) -> tuple[Any, int] | None:
     """Return what every part of a leaf keeps alive, and its bytes, if that can be found."""
+    leaf = leaf.data if isinstance(leaf, RaggedRows) else leaf
     is_sparse = is_instance(leaf, "scipy.sparse", "sparray", "spmatrix")
     values = leaf.values if type(leaf) is Ragged else leaf.data if is_sparse else leaf
     if isinstance(values, np.ndarray):

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 
@@ -62,3 +62,16 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Return the same structure with `function` applied to each leaf."""
     node = open_node(tree)
     return function(tree) if node is None else node.build([map_leaves(function, value) for value in node.values])
+
+
+def leaves(batch: Any) -> Iterator[Any]:
+    """Yield a batch's leaves, with those inside lists that are not of text."""
+    if type(batch) is list and batch and not isinstance(batch[0], str | bytes):
+        values: Iterable[Any] = batch
+    elif node := open_node(batch):
+        values = node.values
+    else:
+        yield batch
+        return
+    for value in values:
+        yield from leaves(value)

@@ -13,7 +13,7 @@ from croupier.rows.base import Rows, resized, rows_of
 from croupier.rows.chain import chained
 from croupier.rows.runs import Runs
 from croupier.rows.shortcuts import sliding
-from croupier.rows.torch_storage import memory_holder
+from croupier.rows.torch_internals import memory_holder
 from croupier.rows.writable import Writable, mismatch, same_memory
 from croupier.runtime.memory import FRESH, Allocator, Array
 
@@ -54,6 +54,22 @@ def as_tensors(arrays: Iterable[Array], dtype: torch.dtype) -> Iterable[torch.Te
     """Wrap arrays as tensors. Unlike slices, each has its own storage and autograd version, and saves at its size."""
     tensors = map(torch.from_numpy, arrays)
     return tensors if dtype in _IN_NUMPY else (tensor.view(dtype) for tensor in tensors)
+
+
+def as_bits(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a plain tensor as integers. On a GPU torch cannot index some types, but any type's bits will do."""
+    return tensor.view(BITS.get(tensor.element_size(), tensor.dtype))
+
+
+def scatter_runs(target: torch.Tensor, shifts: Array, lengths: Array, values: torch.Tensor) -> None:
+    """Write runs of `values` to `target`, each so many rows further on than it lies in `values`."""
+    shifted, counts = (torch.tensor(part, device=values.device) for part in (shifts, lengths))
+    places = shifted.repeat_interleave(counts, output_size=len(values)) + torch.arange(
+        len(values), device=values.device
+    )
+    if is_plain(values):
+        target, values = as_bits(target), as_bits(values)
+    target[places] = values
 
 
 def _outline(tensor: torch.Tensor) -> Array:
@@ -249,7 +265,9 @@ class SparseTensorRows(TensorRows):
         values, columns = (rows_of(part).take(chosen) for part in parts[:2])
         offsets = torch.from_numpy(runs.offsets).to(data.device)
         shape = (len(indices), *data.shape[1:])
-        return torch.sparse_csr_tensor(offsets, columns.long(), values, shape, check_invariants=False)
+        return torch.sparse_csr_tensor(
+            offsets, columns.long(), values, shape, device=data.device, check_invariants=False
+        )
 
     def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         return torch.cat([part.to_sparse_coo() for part in parts]).to_sparse_csr()

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -139,6 +139,22 @@ class TaskQueue:
                 task = self._tasks.popleft()
             task.run(BaseException)
             del task
+
+
+class SharedIterator(Generic[T]):
+    """This gives each item to just one of the threads that iterate over it. Built-in ones need the GIL for that."""
+
+    def __init__(self, items: Iterable[T]) -> None:
+        self._items = deque(items)
+
+    def __iter__(self) -> "SharedIterator[T]":
+        return self
+
+    def __next__(self) -> T:
+        try:
+            return self._items.popleft()
+        except IndexError:
+            raise StopIteration from None
 
 
 def is_closing() -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice, repeat, takewhile
 from typing import Any, Generic, TypeVar
 
+from croupier.runtime.cards import on_callers_card
 from croupier.runtime.pool import Task, TaskQueue
 
 T = TypeVar("T")
@@ -14,12 +15,12 @@ T = TypeVar("T")
 class Prefetcher(Generic[T]):
     """This iterates over the results of some jobs, while up to `depth` later ones are queued or running.
 
-    `jobs` is advanced on the consumer's thread. With `helping`, a consumer that would have to wait runs a queued job
-    itself. Leaving the context cancels the jobs that have not started.
+    `jobs` is advanced on the consumer's thread, whose card and stream each job gets. With `helping`, a consumer that
+    would have to wait runs a queued job itself. Leaving the context cancels the jobs that have not started.
     """
 
     def __init__(self, jobs: Iterator[Callable[[], T]], queue: TaskQueue, depth: int, *, helping: bool = False) -> None:
-        self._jobs, self._queue, self._depth, self._helping = jobs, queue, depth, helping
+        self._jobs, self._queue, self._depth, self._helping = map(on_callers_card, jobs), queue, depth, helping
         self._pending: deque[Task[T]] = deque(map(Task, islice(jobs, helping)))  # A lone job then wakes no thread.
 
     def start(self, count: int) -> None:

@@ -1,13 +1,13 @@
 """How many threads to use, and loops that are shared among them."""
 
-import os
 import threading
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
 from croupier.runtime.arguments import check_int
-from croupier.runtime.pool import TaskQueue
+from croupier.runtime.cores import own_cores
+from croupier.runtime.pool import SharedIterator, TaskQueue
 
 T = TypeVar("T")
 
@@ -28,14 +28,8 @@ def set_num_threads(n: int | None) -> None:
 
 
 def get_num_threads() -> int:
-    """Return the number of threads in use: by default the cores this process may run on, shared among local ranks."""
+    """Return the number of threads in use: by default this process's share of the machine's cores."""
     return own_cores() if _chosen is None else _chosen
-
-
-def own_cores() -> int:
-    everywhere = os.cpu_count() or 1 if not hasattr(os, "sched_getaffinity") else len(os.sched_getaffinity(0))
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(1, everywhere // max(1, int(ranks))) if ranks.isdecimal() else everywhere
 
 
 def serially(call: Callable[..., T], *arguments: object) -> T:
@@ -68,7 +62,7 @@ def parallel_map(work: Callable[[int], T], count: int) -> list[T]:
         return [work(i) for i in range(count)]
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
-    unclaimed = iter(range(count))
+    unclaimed = SharedIterator(range(count))
 
     def claim() -> None:
         for i in unclaimed:

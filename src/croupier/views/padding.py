@@ -33,6 +33,7 @@ def pad_sequences(
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'right' or 'left', but got {side!r}.")
     values, lengths = _flattened(seqs)
+    tensors = is_tensor(values)
     longest = int(lengths.max(initial=0))
     width = longest if length is None else check_int("length", length)
     if longest > width:
@@ -41,9 +42,10 @@ def pad_sequences(
         )
     width += -width % check_int("multiple_of", multiple_of, 1)
     shape = min(1, len(lengths)), width, *values.shape[1:]
-    tensors = is_tensor(values)
     try:
-        blank: Any = values.new_full(shape, value) if tensors else np.full(shape, np.array(value, values.dtype))
+        blank: Any = (
+            values.new_full(shape, value, device="cpu") if tensors else np.full(shape, np.array(value, values.dtype))
+        )
         inexact = values.is_floating_point() if tensors else values.dtype.kind in "fc"
         fits = inexact or 0 in shape or bool(blank.reshape(-1)[0].item() == value)
     except (ValueError, OverflowError, RuntimeError):
@@ -57,7 +59,7 @@ def pad_sequences(
 def _padded(values: Any, lengths: Array, blank: Any, left: bool) -> Any:
     """Return each sequence padded in a row of its own. `blank` is one row of padding."""
     tensors, source, shape = is_tensor(values), rows_of(values), (len(lengths), *blank.shape[1:])
-    padded: Any = blank.new_empty(shape) if tensors else np.empty(shape, blank.dtype)
+    padded: Any = values.new_empty(shape) if tensors else np.empty(shape, blank.dtype)
     if (plain := array_of(source)) is not None and lengths.sum() == source.length:
         array, width = np.ascontiguousarray(plain), source.row_bytes
         padding, target = (blank.data_ptr(), padded.data_ptr()) if tensors else (address(blank), address(padded))
@@ -69,10 +71,15 @@ def _padded(values: Any, lengths: Array, blank: Any, left: bool) -> Any:
 
         parallel_ranges(write, len(lengths), row_cost(pitch))
         return padded
-    places = np.arange(shape[1])
-    used = (places[::-1] if left else places) < lengths[:, None]
-    padded[:] = blank
-    padded[values.new_tensor(used, dtype=bool) if tensors else used] = values
+    starts = np.arange(len(lengths)) * shape[1] + (shape[1] - lengths if left else 0) - (lengths.cumsum() - lengths)
+    items: Any = padded.reshape(shape[0] * shape[1], *shape[2:])
+    padded[:] = blank.to(values.device) if tensors else blank
+    if not tensors:
+        items[starts.repeat(lengths) + np.arange(len(values))] = values
+        return padded
+    from croupier.rows.tensors import scatter_runs
+
+    scatter_runs(items, starts, lengths, values)
     return padded
 
 

@@ -10,13 +10,13 @@ from croupier.loading.buffer.stores import check_signature
 from croupier.loading.buffer.streams import shuffled_stream
 from croupier.loading.feeds.base import Epoch, Feed, Slab, SlabSizer, check_drop_last
 from croupier.loading.feeds.segments import Segment, slabs_of
-from croupier.loading.ranks import job_world_size
 from croupier.migrations.streams import old_stream_order
 from croupier.order.dealing import BatchRange, EpochPlan, History, ShardSpec, rows_dealt
 from croupier.order.span import IN_ORDER
 from croupier.rows.base import Rows, copy_of, rows_of
 from croupier.runtime.arguments import check_int
 from croupier.runtime.budget import StreamBudget
+from croupier.runtime.cores import job_world_size
 
 
 class Stream(NamedTuple):

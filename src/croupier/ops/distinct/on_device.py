@@ -6,11 +6,10 @@ import torch
 
 from croupier.ops.distinct.keys import BFLOAT16, Coding, coding_of
 from croupier.ops.distinct.results import Wanted
-from croupier.rows.cuda import current, has_triton
+from croupier.rows.cuda import with_triton
 from croupier.rows.tensors import as_array
 
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_DENSE_RANGE = 16  # Up to this many possible ids for each element, scanning them all costs less than a sort.
 
 Outputs = tuple[torch.Tensor | None, ...]
 
@@ -25,13 +24,10 @@ def _keys(x: torch.Tensor, coding: Coding) -> torch.Tensor:
 
 
 def _ranked(keys: torch.Tensor, inverted: bool = True) -> tuple[torch.Tensor, torch.Tensor | None]:
-    if has_triton() and 0 < len(keys) < 2**31:
-        least, most = torch.stack(keys.aminmax()).tolist()
-        if most - least < _DENSE_RANGE * len(keys) + 65536:
-            from croupier.kernels.gpu.distinct import dense_unique
-
-            with current(keys.device):
-                return dense_unique(keys.contiguous(), least, most, inverted)
+    if len(keys) and (
+        found := with_triton(keys.device, "distinct", lambda own: own.table_unique(keys.contiguous(), inverted))
+    ):
+        return found
     return torch.unique(keys, return_inverse=True) if inverted else (torch.unique(keys), None)
 
 
@@ -46,7 +42,11 @@ def unique_on_device(x: torch.Tensor, wanted: Wanted, axis: int | None, equal_na
     """Return the values, first indices, inverse and counts. `axis` is `None` unless the tensor has several."""
     if x.is_complex():
         raise TypeError("unique has no order for complex tensors on a GPU. Pass torch.view_as_real(x) with axis=0.")
-    coding = BFLOAT16 if x.dtype is torch.bfloat16 else coding_of(as_array(torch.empty(0, dtype=x.dtype)).dtype)
+    coding = (
+        BFLOAT16
+        if x.dtype is torch.bfloat16
+        else coding_of(as_array(torch.empty(0, dtype=x.dtype, device="cpu")).dtype)
+    )
     assert coding is not None
     items = x.reshape(-1) if axis is None else x.movedim(axis, 0).contiguous()
     n, keys = len(items), _keys(items, coding)

@@ -95,7 +95,7 @@ class Operand:
             indices = (
                 torch.from_numpy(part.astype(np.int64, copy=False)).to(values.device) for part in (offsets, columns)
             )
-            return torch.sparse_csr_tensor(*indices, values, shape, check_invariants=False)
+            return torch.sparse_csr_tensor(*indices, values, shape, device=values.device, check_invariants=False)
         if self.half:
             raise TypeError("SciPy's sparse matrices cannot hold float16. Convert to float32, or pass sparse=False.")
         kind = type(self.given) if self._scipy else require("scipy.sparse", "sparse", "A sparse result").csr_array

@@ -15,7 +15,7 @@ from croupier.order.windows import Block
 from croupier.rows.records import Packer, RecordLayout
 from croupier.runtime.budget import LoaderBudget
 from croupier.runtime.memory import Allocator, Array
-from croupier.runtime.pool import TaskQueue, is_closing
+from croupier.runtime.pool import SharedIterator, TaskQueue, is_closing
 from croupier.runtime.regions import Arena, Heap, OutOfRoom
 from croupier.runtime.threads import get_num_threads, serially
 from croupier.sources.base import Cancelled
@@ -173,7 +173,7 @@ class BlockReader:
         self._parking_room = self._room - max(threads, min(get_num_threads(), self._room // each)) * each
         # Downloads come in the order of the blocks.
         jobs.sort(key=lambda job: (job.block not in late) if self._downloads else -job.work)
-        pending, stops = iter(jobs), list[type[BaseException]]()
+        pending, stops = SharedIterator(jobs), list[type[BaseException]]()
 
         def work() -> None:
             try:

@@ -1,8 +1,4 @@
-"""Keeping a CPU tensor's memory alive while other threads read it. This is the one use of torch's private parts.
-
-`share_memory_()`, which torch also calls when it sends a tensor to another process, gives a storage new memory and
-frees the old, whoever still refers to the storage.
-"""
+"""The uses of torch's private parts, each with a public way to fall back on."""
 
 import ctypes
 import threading
@@ -14,10 +10,20 @@ import torch
 _lock = threading.Lock()
 
 
+def _public_stream_handle(card: int) -> int:
+    return int(torch.cuda.current_stream(card).cuda_stream)
+
+
+current_stream_handle = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream_handle)
+"""This returns a number for a card's current stream. The public way costs several times as much as a batch."""
+
+
 def memory_holder(tensor: torch.Tensor) -> Any:
     """Return an object that keeps the tensor's present memory alive, or `None` if there can be none.
 
-    The storage keeps its address and its values, but from now on it only borrows the memory from that object.
+    `share_memory_()`, which torch also calls when it sends a tensor to another process, gives a storage new memory and
+    frees the old, whoever still refers to the storage. So from now on the storage, which keeps its address and its
+    values, only borrows the memory from that object.
     """
     storage: Any = tensor.untyped_storage()
     if storage.is_shared() or not storage.nbytes():
