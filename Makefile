@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo lint test test-gpu test-oldest bench
+.PHONY: demo lint test test-gpu test-oldest test-platforms test-3.14 test-3.14t test-aarch64 bench
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
@@ -25,6 +25,26 @@ test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet -c tests/oldest.txt -e ".[sparse,dask,delta,plot,demo]" torch==2.13.0 pytest pytest-xdist pandas polars duckdb fastparquet h5py
 	.venv-oldest/bin/pytest -q -n auto --dist worksteal $(patsubst %,--ignore-glob='*/test_%.py',containers distributed docs examples install lightning parquet_remote trainers)
+
+# These need micromamba, and the last needs qemu-aarch64, from the package qemu-user.
+test-platforms: test-3.14 test-3.14t test-aarch64
+
+test-3.14 test-3.14t: test-%: .venv-%/installed
+	PYTHON_GIL=$(if $(filter %t,$*),0,1) .venv-$*/bin/python -m pytest -q -n auto --dist worksteal
+
+test-aarch64: .venv-aarch64/installed
+	PYTHONPATH=src qemu-aarch64 -cpu neoverse-n1 -L .venv-aarch64/aarch64-conda-linux-gnu/sysroot .venv-aarch64/bin/python3 \
+		-m pytest -q -m "not subprocess" tests/order tests/ops tests/migrations tests/sources/parquet/test_page_reader.py
+
+.venv-3.14/installed .venv-3.14t/installed: .venv-%/installed: pyproject.toml
+	micromamba create --yes --quiet -p ./.venv-$* -c conda-forge $(if $(filter %t,$*),python-freethreading,python)=3.14 pip
+	.venv-$*/bin/python -m pip install --quiet -e ".[test]"
+	touch $@
+
+.venv-aarch64/installed:
+	CONDA_OVERRIDE_GLIBC=2.28 micromamba create --yes --quiet -p ./.venv-aarch64 -c conda-forge --platform linux-aarch64 --no-pyc \
+		python=3.12 sysroot_linux-aarch64 numba pyarrow cramjam pytorch-cpu scipy pandas polars python-duckdb fastparquet pytest
+	touch $@
 
 bench: .venv/bench.installed $(if $(ONLY),$(if $(filter buffer parquet_peers,$(ONLY)),.venv-petastorm/installed),.venv-petastorm/installed)
 	$(BIN)/python -m benchmarks $(ONLY)

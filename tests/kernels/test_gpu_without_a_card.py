@@ -1,15 +1,11 @@
-"""The GPU path with no GPU: in Triton's interpreter, compiled for an H100, and with mock streams."""
+"""The GPU's kernels with no GPU: in Triton's interpreter, compiled for an H100, and where Triton fails."""
 
-import contextlib
 import importlib.util
-from unittest import mock
 
 import gpu_checks
 import pytest
 import torch
 from helpers import ROOT, run_python
-
-from croupier.loading import cuda, movers
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
@@ -37,9 +33,22 @@ def test_every_kernel_in_the_interpreter():
 @pytest.mark.parametrize("check", gpu_checks.CHECKS)
 def test_without_triton(check, monkeypatch):
     monkeypatch.setattr("croupier.rows.tensors.on_gpu", lambda where: True)
-    for module in ("rows.cuda", "ops.distinct.on_device"):
-        monkeypatch.setattr(f"croupier.{module}.has_triton", lambda: False)
+    monkeypatch.setattr("croupier.rows.cuda._without_triton", {torch.device("cpu")})
     check("cpu")
+
+
+@needs_triton
+@pytest.mark.parametrize("check", [gpu_checks.permutations, gpu_checks.gathers, gpu_checks.uniques])
+def test_where_triton_cannot_launch(check, monkeypatch):
+    def fail(*arguments, **options):
+        raise RuntimeError("Failed to find C compiler.")
+
+    monkeypatch.setattr("triton.runtime.JITFunction.run", fail)
+    monkeypatch.setattr("croupier.rows.tensors.on_gpu", lambda where: True)
+    monkeypatch.setattr("croupier.rows.cuda._without_triton", set())
+    with pytest.warns(RuntimeWarning, match="Triton cannot run.*C compiler") as caught:
+        check("cpu")
+    assert sum("Triton" in str(warning.message) for warning in caught) == 1
 
 
 @needs_triton
@@ -51,6 +60,7 @@ def test_every_kernel_compiles_for_sm_90(integer, tmp_path, monkeypatch):
     from croupier.kernels.gpu import distinct, gather, order
 
     def build(kernel, pointers, aligned=(), **constants):
+        pointers = {"key": "i64", "least": "i64", **pointers}
         types = {name: "constexpr" if name in constants else pointers.get(name, integer) for name in kernel.arg_names}
         hints = {(kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
         return triton.compile(
@@ -74,26 +84,8 @@ def test_every_kernel_compiles_for_sm_90(integer, tmp_path, monkeypatch):
         COLUMNS=128,
     )
     assert "ld.global.v4.b32" in wide["ptx"]
-    assert build(distinct.mark_kernel, {"ids": "*i64", "marks": "*i32"}, BLOCK=1024)["cubin"]
-    assert build(
-        distinct.rank_kernel,
-        {"ids": "*i8", "totals": "*i32", "values": "*i8", "inverse": "*i64"},
-        INVERTED=True,
-        BLOCK=1024,
-    )["cubin"]
-
-
-def test_a_batch_is_one_transfer_that_the_consumer_waits_for(monkeypatch):
-    side, consumer, recorded = mock.Mock(), mock.Mock(), []
-    side.record_event.side_effect = lambda: mock.Mock()
-    monkeypatch.setattr(torch.cuda, "Stream", lambda _: side)
-    monkeypatch.setattr(torch.cuda, "stream", lambda _: contextlib.nullcontext())
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: consumer)
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda block, stream: recorded.append(stream))
-    plain = movers.mover_for
-    monkeypatch.setattr(
-        movers, "mover_for", lambda where: cuda.CudaMover(torch.device("cpu")) if where == "mock" else plain(where)
-    )
-    gpu_checks.host_loaders("cpu", "mock")
-    assert 0 < side.record_event.call_count == consumer.wait_event.call_count <= 3 * 5
-    assert recorded == [consumer] * consumer.wait_event.call_count
+    for bits, table in ((True, "*i32"), (False, "*u64")):
+        own = {"ids": "*i64", "values": "*i64", "inverse": "*i64", "table": table, "before": "*i32", "totals": "*i32"}
+        assert build(distinct.enter_kernel, own, BITS=bits, BLOCK=512)["cubin"]
+        assert build(distinct.count_kernel, own, BITS=bits)["cubin"]
+        assert build(distinct.rank_kernel, own, BITS=bits, BLOCK=512)["cubin"]

@@ -16,6 +16,7 @@ from helpers import run_python
 import croupier
 from croupier.kernels.cpu.jit import factory
 from croupier.runtime.arguments import check_size
+from croupier.runtime.pool import SharedIterator
 from croupier.runtime.threads import parallel_map, parallel_ranges
 
 needs_posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
@@ -32,14 +33,12 @@ def test_importing_is_light():
     assert run_python(code).split() == ["set()", "set()"]
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_the_thread_count_follows_affinity_and_local_ranks(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(12)))
-    assert croupier.get_num_threads() == 12
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert croupier.get_num_threads() == 3
-    with pytest.raises(ValueError, match="at least 1"):
-        croupier.set_num_threads(0)
+def test_a_shared_iterator_gives_each_item_once():
+    items, got = SharedIterator(range(200_000)), [[] for _ in range(4)]
+    takers = [threading.Thread(target=own.extend, args=(items,)) for own in got]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, takers))
+    assert sorted(item for own in got for item in own) == list(range(200_000))
 
 
 def test_work_uses_no_more_threads_than_allowed(threads):

@@ -44,12 +44,13 @@ def as_tensors(batch: Any, name: str = "batch") -> Any:
 
 
 def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], batch: Any) -> Any:
-    def visit(leaf: Any) -> Any:
-        if type(leaf) is list and leaf and not isinstance(leaf[0], str | bytes):
-            return [map_leaves(visit, item) for item in leaf]
-        return function(leaf) if isinstance(leaf, torch.Tensor) else leaf
+    return map_leaves(partial(_mapped_leaf, function), batch)
 
-    return map_leaves(visit, batch)
+
+def _mapped_leaf(function: Callable[[torch.Tensor], torch.Tensor], leaf: Any) -> Any:
+    if type(leaf) is list and leaf and not isinstance(leaf[0], str | bytes):
+        return [map_tensors(function, item) for item in leaf]
+    return function(leaf) if isinstance(leaf, torch.Tensor) else leaf
 
 
 def cut_on_arrival(arrive: Callable[[], Any], cut: Cut | None) -> Iterable[Any]:

@@ -5,7 +5,9 @@ import ctypes
 import itertools
 import math
 import mmap
+import os
 import sys
+import threading
 import weakref
 from collections import OrderedDict
 from types import SimpleNamespace
@@ -96,6 +98,11 @@ class Allocator:
 
 FRESH = Allocator()
 
+# A buffer can come back on any thread, even inside the garbage collector while that thread holds this.
+_pools_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_pools_lock=threading.RLock()))
+
 
 class BufferPool(Allocator):
     """A pool allocates arrays in reused buffers, which spares their page faults. It keeps at most `spare` idle bytes.
@@ -124,19 +131,23 @@ class BufferPool(Allocator):
             return np.empty(shape, dtype)
         step = 1 << size.bit_length() - 4  # Sizes that are within an eighth of each other share buffers.
         size += -size % step
-        if not self._idle.get(size):  # Sizes that vary would otherwise keep idle buffers for each step.
-            size = next((other for other in (size + step, size + 2 * step) if self._idle.get(other)), size)
-        try:
-            buffer = self._idle[size].pop()
-            self._idle_bytes -= size
-        except (KeyError, IndexError):
-            self.drop(min(size, self._lent + self._idle_bytes + size - self.spare))
+        with _pools_lock:
+            if not self._idle.get(size):  # Sizes that vary would otherwise keep idle buffers for each step.
+                size = next((other for other in (size + step, size + 2 * step) if self._idle.get(other)), size)
+            try:
+                buffer = self._idle[size].pop()
+                self._idle_bytes -= size
+            except (KeyError, IndexError):
+                buffer = None
+                self.drop(min(size, self._lent + self._idle_bytes + size - self.spare))
+        if buffer is None:
             # NumPy makes views refer to the last array of a chain of bases. A buffer that is no array ends the chain.
             buffer = (ctypes.c_char * size).from_buffer(self._allocate(size).data)
         lent: Array = np.ndarray(shape, dtype, buffer)
         watcher = weakref.ref(lent, self._on_release)
-        self._leases[id(watcher)] = watcher, buffer
-        self._lent += size
+        with _pools_lock:
+            self._leases[id(watcher)] = watcher, buffer
+            self._lent += size
         return lent
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -149,23 +160,24 @@ class BufferPool(Allocator):
         return aligned(size)
 
     def _take_back(self, watcher: Any) -> None:
-        # This can run on any thread, even inside the garbage collector, so it takes no lock.
-        _, buffer = self._leases.pop(id(watcher))
-        size = len(buffer)
-        self._lent -= size
-        if size <= self.spare:
-            self._idle.setdefault(size, []).append(buffer)
-            self._idle.move_to_end(size)
-            self._idle_bytes += size
-            self.drop(self._idle_bytes - self.spare)
+        with _pools_lock:
+            _, buffer = self._leases.pop(id(watcher))
+            size = len(buffer)
+            self._lent -= size
+            if size <= self.spare:
+                self._idle.setdefault(size, []).append(buffer)
+                self._idle.move_to_end(size)
+                self._idle_bytes += size
+                self.drop(self._idle_bytes - self.spare)
 
     def drop(self, size: int) -> None:
         """Let go of idle buffers with at least so many bytes, of the sizes that have been out of use longest."""
-        for own in list(self._idle) if size > 0 else ():
-            with contextlib.suppress(IndexError):
-                while size > 0:
-                    self._idle[own].pop()
-                    size, self._idle_bytes = size - own, self._idle_bytes - own
+        with _pools_lock:
+            for own in list(self._idle) if size > 0 else ():
+                with contextlib.suppress(IndexError):
+                    while size > 0:
+                        self._idle[own].pop()
+                        size, self._idle_bytes = size - own, self._idle_bytes - own
 
 
 class MappedPool(BufferPool):
