@@ -29,22 +29,37 @@ test-oldest:
 # These need micromamba, and the last needs qemu-aarch64, from the package qemu-user.
 test-platforms: test-3.14 test-3.14t test-aarch64
 
-test-3.14 test-3.14t: test-%: .venv-%/installed
-	PYTHON_GIL=$(if $(filter %t,$*),0,1) .venv-$*/bin/python -m pytest -q -n auto --dist worksteal
+test-3.14: .venv-3.14/installed
+	.venv-3.14/bin/python -m pytest -q -n auto --dist worksteal
+
+test-3.14t: .venv-3.14t/installed
+	PYTHON_GIL=0 .venv-3.14t/bin/python -m pytest -q -n auto --dist worksteal
 
 test-aarch64: .venv-aarch64/installed
-	PYTHONPATH=src qemu-aarch64 -cpu neoverse-n1 -L .venv-aarch64/aarch64-conda-linux-gnu/sysroot .venv-aarch64/bin/python3 \
-		-m pytest -q -m "not subprocess" tests/order tests/ops tests/migrations tests/sources/parquet/test_page_reader.py
+	PYTHONPATH=src qemu-aarch64 -cpu neoverse-n1 -L .venv-aarch64/aarch64-conda-linux-gnu/sysroot .venv-aarch64/bin/python3.12 \
+		-m pytest -q tests/order tests/ops tests/migrations tests/sources/parquet/test_page_reader.py
 
-.venv-3.14/installed .venv-3.14t/installed: .venv-%/installed: pyproject.toml
-	micromamba create --yes --quiet -p ./.venv-$* -c conda-forge $(if $(filter %t,$*),python-freethreading,python)=3.14 pip
-	.venv-$*/bin/python -m pip install --quiet -e ".[test]"
+.venv-3.14/installed: pyproject.toml
+	micromamba create --yes --quiet -p ./.venv-3.14 -c conda-forge python=3.14 pip
+	.venv-3.14/bin/python -m pip install --quiet -e ".[test]"
 	touch $@
 
+# Polars and deltalake have no free-threaded builds. The tests that use them are skipped.
+.venv-3.14t/installed: pyproject.toml
+	micromamba create --yes --quiet -p ./.venv-3.14t -c conda-forge python-freethreading=3.14 pip
+	.venv-3.14t/bin/python -m pip install --quiet --only-binary=:all: -e ".[sparse,dask,plot,demo]" torch==2.13.0 \
+		pytest pytest-xdist build pandas duckdb fastparquet h5py zarr lightning
+	touch $@
+
+# Later releases of torch for aarch64 need CUDA's libraries.
 .venv-aarch64/installed:
-	CONDA_OVERRIDE_GLIBC=2.28 micromamba create --yes --quiet -p ./.venv-aarch64 -c conda-forge --platform linux-aarch64 --no-pyc \
-		python=3.12 sysroot_linux-aarch64 numba pyarrow cramjam pytorch-cpu scipy pandas polars python-duckdb fastparquet pytest
+	micromamba create --yes --quiet -p ./.venv-aarch64 -c conda-forge --platform linux-aarch64 --no-pyc python=3.12 sysroot_linux-aarch64
+	$(ARM_INSTALL) numba pyarrow cramjam scipy pandas polars duckdb fastparquet pytest filelock jinja2 networkx sympy typing-extensions
+	$(ARM_INSTALL) --no-deps torch==2.10.0
 	touch $@
+
+ARM_INSTALL = $(PYTHON) -m pip install --quiet --only-binary=:all: --python-version 3.12 \
+	$(patsubst %,--platform manylinux_2_%_aarch64,17 24 26 27 28) --target .venv-aarch64/lib/python3.12/site-packages
 
 bench: .venv/bench.installed $(if $(ONLY),$(if $(filter buffer parquet_peers,$(ONLY)),.venv-petastorm/installed),.venv-petastorm/installed)
 	$(BIN)/python -m benchmarks $(ONLY)

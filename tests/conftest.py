@@ -2,6 +2,7 @@ import sys
 import zlib
 
 import numpy as np
+import optional
 import pytest
 
 import croupier
@@ -27,6 +28,8 @@ def threads(request):
 
 
 def pytest_runtest_setup(item):
+    if lacked := optional.lacked_by(item.function):
+        pytest.skip(f"needs {lacked[0]}")
     if item.get_closest_marker("gpu"):
         import torch
 

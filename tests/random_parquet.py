@@ -6,9 +6,9 @@ import duckdb
 import fastparquet
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from optional import MISSING, pl
 from pyarrow import types
 
 NUMBERS = [pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()]
@@ -186,3 +186,4 @@ WRITERS = {
     "duckdb version 2": by_duckdb("parquet_version v2, compression zstd"),
     "fastparquet": by_fastparquet,
 }
+WRITERS = {name: write for name, write in WRITERS.items() if name.split()[0] not in MISSING}

@@ -6,10 +6,10 @@ import sys
 import time
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pytest
 from helpers import run_python
+from optional import pl
 from parquet_helpers import write
 
 from croupier import Loader, scan_parquet, shuffle, shuffle_files

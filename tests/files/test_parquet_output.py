@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from optional import pl
 from parquet_helpers import write
 
 from croupier import permutation, set_num_threads, shuffle_files, take

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from optional import pl
 from parquet_helpers import SAMPLES, write
 
 from croupier import permutation, shuffle, shuffle_files, take

@@ -5,10 +5,10 @@ import os
 
 import duckdb
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from optional import pl
 from parquet_helpers import read, shuffled_table, write
 
 from croupier import shuffle_files

@@ -3,10 +3,10 @@ import traceback
 
 import h5py
 import numpy as np
-import polars as pl
 import pytest
 import torch
 from helpers import deal, flat
+from optional import pl
 from scipy import stats
 
 from croupier import Loader, permutation

@@ -3,10 +3,10 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from optional import pl
 
 from croupier import unique
 from croupier.kernels.cpu import distinct as kernels

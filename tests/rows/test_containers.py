@@ -4,11 +4,11 @@ import datasets
 import h5py
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import torch
 import zarr
+from optional import pl
 from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import sparse
 

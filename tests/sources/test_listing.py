@@ -7,11 +7,11 @@ import shutil
 import sys
 import traceback
 
-import deltalake
 import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
+from optional import deltalake
 from parquet_helpers import read, shuffled_table, write
 
 from croupier import Loader, scan_parquet, shuffle_files

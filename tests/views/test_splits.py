@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from optional import pl
 from scipy import stats
 from sklearn import linear_model, model_selection
 

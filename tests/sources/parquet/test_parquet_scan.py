@@ -8,12 +8,12 @@ import duckdb
 import fsspec
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import torch
+from optional import pl
 from parquet_helpers import SAMPLES, as_lists, numbered, read, watch_reads, write
 
 from croupier import Loader, Ragged, permutation, scan_parquet
