@@ -271,3 +271,30 @@ def test_parquet_from_many_writers(tmp_path, path):
     got = pq.read_table(tmp_path / "out.parquet")
     assert got.schema.equals(table.schema)
     assert repr(got.to_pylist()) == repr(take(table.to_pylist(), permutation(len(table), seed=1)))
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs a list of the open files")
+@pytest.mark.parametrize("memory", ["1GiB", 20_000])
+@pytest.mark.parametrize("shards", [None, 3])
+@pytest.mark.parametrize("name", ["a.txt", "a.csv.gz", "a.parquet"])
+def test_no_file_is_open_when_it_is_moved_or_removed(tmp_path, monkeypatch, name, shards, memory):
+    """Windows refuses that."""
+    path, touched, still_open = tmp_path / name, [], []
+    if name == "a.parquet":
+        pq.write_table(pa.table({"a": np.arange(50_000)}), path, row_group_size=9000)
+    else:
+        with pa.output_stream(path) as stream:
+            stream.write(b"".join(b"%d\n" % i for i in range(50_000)))
+
+    def watched(call, *paths, **options):
+        held = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
+        touched.extend(map(str, paths))
+        still_open.extend(own for own in held for path in paths if f"{own}/".startswith(f"{path}/"))
+        return call(*paths, **options)
+
+    for call in (os.replace, os.rename, os.unlink):
+        monkeypatch.setattr(os, call.__name__, partial(watched, call))
+    output = tmp_path / "out" if shards else path
+    shuffle_files(path, output, shards=shards, memory=memory, overwrite=True)
+    assert str(output) in touched
+    assert not still_open
