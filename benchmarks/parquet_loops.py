@@ -76,8 +76,8 @@ def polars_loop(paths, batch):
 def decompression(paths):
     """Return a call that only reads and decompresses every page, on all threads, into memory that it reuses."""
     scan, chunks, pool = scan_parquet(paths), [], MappedPool(1 << 28)
-    for group in scan.survey.groups:
-        reader = GroupReader(scan.columns, group, round_bytes=1 << 30)
+    for group in scan.source.survey.groups:
+        reader = GroupReader(scan.source.columns, group, round_bytes=1 << 30)
         for field in scan.schema:
             nesting = reader.nesting(field)
             chunks += [

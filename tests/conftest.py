@@ -1,3 +1,4 @@
+import signal
 import sys
 import zlib
 
@@ -6,6 +7,11 @@ import optional
 import pytest
 
 import croupier
+
+# A shell has background jobs ignore these, and the processes that tests interrupt would inherit that.
+for name, handler in (("SIGINT", signal.default_int_handler), ("SIGQUIT", signal.SIG_DFL)):
+    if hasattr(signal, name):
+        signal.signal(getattr(signal, name), handler)
 
 
 @pytest.fixture(autouse=True)

@@ -56,7 +56,7 @@ def damaged(rng, model):
 def outcome(rng, path):
     try:
         scan, rows = croupier.scan_parquet(path), 0
-        memory = max(1, int(scan.source(False).groups.sizes.sum())) // pick(rng, [1, 3]) + 4096
+        memory = max(1, int(scan.source.groups.sizes.sum())) // pick(rng, [1, 3]) + 4096
         for batch in croupier.Loader(scan, 64, shuffle=True, seed=0, memory=min(memory, 1 << 24), num_workers=0):
             (count,) = set(map(len, batch.values()))
             rows += count
@@ -90,7 +90,8 @@ if __name__ == "__main__":
     if sys.platform == "linux":
         import resource
 
-        resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+        most = MOST_BYTES + 2**30 * ("t" in sys.abiflags)  # A free-threaded Python reserves that much at its start.
+        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
     faulthandler.enable()
     with tempfile.TemporaryDirectory(prefix="fuzz-") as folder:
         found = fuzz(int(sys.argv[1]), int(sys.argv[2]), Path(folder))

@@ -20,7 +20,8 @@ _NAMES = {
     "runtime.threads": "get_num_threads set_num_threads",
     "sources.parquet.scan": "scan_parquet",
     "views.batched": "batched",
-    "views.concat": "concat mix",
+    "views.concat": "concat",
+    "views.mix": "mix",
     "views.mapped": "mapped",
     "views.padding": "pad_sequences",
     "views.resample": "oversample sample undersample",
@@ -53,8 +54,8 @@ if TYPE_CHECKING:
     from croupier.sources.parquet.scan import scan_parquet as scan_parquet
     from croupier.views.batched import batched as batched
     from croupier.views.concat import concat as concat
-    from croupier.views.concat import mix as mix
     from croupier.views.mapped import mapped as mapped
+    from croupier.views.mix import mix as mix
     from croupier.views.padding import pad_sequences as pad_sequences
     from croupier.views.resample import oversample as oversample
     from croupier.views.resample import sample as sample

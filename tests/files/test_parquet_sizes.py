@@ -18,7 +18,7 @@ def test_long_text_that_repeats_counts_in_full(tmp_path, writer):
     path = tmp_path / "a.parquet"
     write(path, rows, **PREFIXES) if writer == "prefixes" else WRITERS[writer](rows, path)
     scan = scan_parquet(path)
-    assert 6_000_000 < group_sizes(scan.survey, scan.schema, ()).sum() < 7_000_000
+    assert 6_000_000 < group_sizes(scan.source.survey, scan.schema, ()).sum() < 7_000_000
 
 
 def test_rows_that_are_far_larger_than_their_groups_mean_are_read_fewer_at_a_time(tmp_path):

@@ -196,7 +196,7 @@ def test_a_damaged_or_foreign_state_changes_nothing():
         good | {"dealt": [[0, 1]]},
         good | {"seed": None},
     ]
-    for key in good:
+    for key in good.keys() - {"notes"}:  # Those only make a refusal more telling.
         damaged += [{k: v for k, v in good.items() if k != key}, *(good | {key: bad} for bad in ("x", -1, 2.5, [[-1]]))]
     for state in damaged:
         with pytest.raises(ValueError, match="state"):

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,9 @@ def test_held_memory_outlives_a_move_and_no_longer():
     x.share_memory_()
     assert x.data_ptr() != old.ctypes.data
     assert np.array_equal(old, x)
-    assert sys.getrefcount(holder) == 2
+    reference = weakref.ref(holder)
+    del holder
+    assert reference() is None
 
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -128,7 +128,8 @@ def inspect(
     if plot is not None and label is None:
         raise ValueError("--plot draws a column of labels. Name it with --label.")
     scan, size, seed = croupier.scan_parquet(paths, columns=column or None), check_size("memory", memory), (0, 0)
-    source, rule = scan.source(False), WindowFeed(scan, size, interleave, tensors=False, background=False).rule
+    source: Any = scan.source
+    rule = WindowFeed(scan, size, interleave, tensors=False, background=False).rule
     summary = inspection.describe(source, rule, size, seed)
     if label is not None:
         mixed = inspection.mixing(source, rule, size, label, batch_size, seed)

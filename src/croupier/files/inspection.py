@@ -13,7 +13,9 @@ from croupier.rows.arrow_types import plain_type
 from croupier.runtime.budget import LoaderBudget
 from croupier.runtime.memory import FRESH, Array
 from croupier.runtime.regions import Arena
-from croupier.sources.parquet.columns import Selection
+from croupier.sources.parquet.alike import alike_columns
+from croupier.sources.parquet.decoder import ParquetDecoder
+from croupier.sources.parquet.selection import Selection
 from croupier.sources.parquet.source import ParquetSource
 
 WELL_MIXED = 1.25
@@ -35,8 +37,8 @@ class Mixing(NamedTuple):
 
 def describe(source: ParquetSource, rule: WindowRule, memory: int, seed: SeedTuple) -> dict[str, Any]:
     windows, columns = rule.windows(seed), []
-    for column in source.columns:
-        stored = source.schema.field(column.sources[0].name).type
+    for column in source.decoder([source], "arrays").columns:
+        stored = column.parts[0].field.type
         shape = "".join(f"[{size}]" for size in column.shape)
         delivered = f"Arrow {plain_type(stored)}" if column.dtype is None else f"NumPy {column.dtype}{shape}"
         columns.append({"name": column.name, "stored": str(stored), "delivered": delivered})
@@ -60,11 +62,10 @@ def mixing(
     schema, length = source.survey.columns.schema([label]), int(source.groups.rows.sum())
     if schema.types[0].num_fields or not length:
         raise ValueError(f"The label column must have rows of plain values, but {label!r} is {schema.types[0]}.")
-    labels, windows = (
-        ParquetSource(source.survey, schema, Selection([label], None, None, ()), False),
-        rule.windows(seed),
-    )
-    reader, batch_size = labels.reader(windows, LoaderBudget(memory)), min(batch_size, length)
+    selection, windows = Selection(source.columns, [label]), rule.windows(seed)
+    columns = alike_columns([selection], [source.survey.nullable(selection.null_checks("arrays"))], "arrays")
+    reader = ParquetDecoder([source.survey], columns).reader(windows, LoaderBudget(memory))
+    batch_size = min(batch_size, length)
     step, share, done = max(batch_size, length // _SAMPLED_BATCHES), min(1, _SAMPLED_ROWS / length), 0
     samples, batches, generator = [], [], np.random.default_rng(0)
     for number in range(len(windows)):

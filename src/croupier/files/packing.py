@@ -30,7 +30,7 @@ class Packing:
             # Views become plain text, which Parquet stores alike. So do categories that are too many for a vocabulary.
             kind, vocabulary = plain_type(field.type), vocabularies.get(field.name)
             if vocabulary is not None:
-                self._targets.append(Target(as_codes(field), field.name, encode=vocabulary.codes))
+                self._targets.append(Target(as_codes(field), field.name, convert=vocabulary.codes))
                 kind = pa.int32()
             else:
                 self._targets.append(Target(field.with_type(kind), field.name))
@@ -43,7 +43,7 @@ class Packing:
     def read(self, survey: Survey, sizes: Array, budget: ShuffleBudget) -> Iterator[Any]:
         """Yield all rows in their order as packed tables, given the bytes of each row group."""
         windows, pool = in_file_order(survey.rows, sizes, budget.table), MappedPool(2 * budget.table)
-        reader = BlockReader(survey, self.layout, self._targets, windows, LoaderBudget(budget.memory), MappedPool())
+        reader = BlockReader([(survey, self._targets)], self.layout, windows, LoaderBudget(budget.memory), MappedPool())
         expected, limit = min(budget.table, int(sizes.sum())), 2 * budget.table + (1 << 20)
         try:
             for number, window in enumerate(windows):

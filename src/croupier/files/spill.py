@@ -16,10 +16,10 @@ import pyarrow as pa
 
 from croupier.files.inputs import RECORD_BYTES
 from croupier.files.segments import Placed, Segments, SegmentWriter, read_segments
+from croupier.order.chunks import ChunkIndex
 from croupier.order.maps import Lookup
 from croupier.order.span import Order
 from croupier.rows.arrow_types import stored_bytes
-from croupier.rows.chunks import ChunkIndex
 from croupier.rows.tables import TableRows
 from croupier.runtime.budget import ShuffleBudget
 from croupier.runtime.memory import Array, MappedPool, release_arrow_memory

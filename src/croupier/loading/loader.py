@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from croupier.loading import state as states
 from croupier.loading.batches import BatchPlan, takes_rng
+from croupier.loading.changes import Names
 from croupier.loading.cursor import Cursor, Pass
 from croupier.loading.executors import executor_for
 from croupier.loading.feeds.base import Epoch, Feed, check_drop_last
@@ -18,18 +19,19 @@ from croupier.order.dealing import EpochPlan, ShardSpec
 from croupier.order.seeds import Seed, SeedTuple, plain_seed, seed_tuple
 from croupier.rows.slabs import Cutter
 from croupier.runtime.arguments import check_bool, check_int, check_size
+from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import BufferPool, MappedPool
 from croupier.runtime.optional import require
 from croupier.runtime.pool import TaskQueue
-from croupier.sources.base import Scan
+from croupier.scans.scan import Scan
 
 
 class Loader:
     """A loader deals the rows of `data` in batches, each row once an epoch. Each pass over it is the next epoch.
 
     Args:
-        data: an array, tensor, table, list, dataset or view; a tuple, dict or dataclass of these; or the result of
-            `scan_parquet` or `from_chunks`.
+        data: an array, tensor, table, list, dataset or view; a tuple, dict or dataclass of these; a scan; or the
+            result of `from_chunks`.
         batch_size: the rows in a batch, on each rank.
         shuffle: deal epoch `e` in the order `permutation(n, seed=(*seed, e))`.
         seed: a non-negative int or a tuple of them. `None` draws one, or adopts that of a loaded state.
@@ -220,14 +222,18 @@ class Loader:
     def _is_random(self) -> bool:
         return self._shuffle or self._takes_rng
 
-    def _order(self, rule: int) -> dict[str, Any]:
-        return {"shuffle": self._shuffle, **self._feed.fingerprint(rule)}
+    def _order(self, rule: int, epoch: int) -> dict[str, Any]:
+        return {"shuffle": self._shuffle, **self._feed.fingerprint(rule, epoch)}
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self._feed.files(), self._feed.views())
 
     def state_dict(self) -> dict[str, Any]:
         """Return a small dict of JSON values that says which rows were handed out. It is the same on all ranks."""
         cursor, seed = self._cursor, self._seed if self._is_random() else None
         saved = states.Saved(seed, cursor.place(), cursor.sampler_epoch, cursor.repeat_start)
-        return states.encode(saved, self._order(saved.place.rule))
+        return states.encode(saved, self._order(saved.place.rule, saved.place.epoch), self._names)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on where `state` was saved, under any batch size and world size.
@@ -235,7 +241,7 @@ class Loader:
         A state that stands for another order is refused, and then nothing changes.
         """
         saved = states.decode(
-            state, self._order, self._seed if self._seed_given else None, self._feed.outer_world_size()
+            state, self._order, self._names, self._seed if self._seed_given else None, self._feed.outer_world_size()
         )
         if saved.seed is not None:
             self._seed = saved.seed
@@ -267,7 +273,10 @@ def _feed_for(data: Any, weights: Any, memory: int, interleave: int | None, tens
     if not isinstance(data, Scan | Stream):
         return IndexedFeed(data, weights)
     if weights is not None:
-        raise ValueError(f"weights need random access, which {data!r} lacks. Load the rows, or filter or repeat them.")
+        raise ValueError(
+            f"weights need random access, which {data!r} lacks. Load the rows. To rebalance a scan's classes, pass "
+            "mix(grouped(scan, 'label').values(), weights)."
+        )
     if isinstance(data, Scan):
         return WindowFeed(data, memory, interleave, tensors, background)
     if interleave is not None:

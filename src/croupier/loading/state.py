@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from croupier.loading.changes import Names
 from croupier.loading.cursor import RULE, Place
 from croupier.migrations.states import upgraded
 from croupier.order.seeds import SeedTuple
+from croupier.scans.fingerprints import FIXED_ROWS, OF_THE_FILES
 
 VERSION = 2
 _FORMAT = "croupier.Loader"
@@ -18,7 +20,7 @@ class Saved(NamedTuple):
     repeat_start: int | None
 
 
-def encode(saved: Saved, order: dict[str, Any]) -> dict[str, Any]:
+def encode(saved: Saved, order: dict[str, Any], names: Names) -> dict[str, Any]:
     """`order` holds whatever else the order depends on, by the name that a user would know it by."""
     return {
         "format": _FORMAT,
@@ -32,6 +34,7 @@ def encode(saved: Saved, order: dict[str, Any]) -> dict[str, Any]:
         "world_size": saved.place.world_size,
         "sampler_epoch": saved.sampler_epoch,
         "repeat_start": saved.repeat_start,
+        "notes": names.notes(),
     }
 
 
@@ -62,21 +65,30 @@ def is_counts(value: Any) -> bool:
 
 
 def decode(
-    state: Any, order_under: Callable[[int], dict[str, Any]], seed: SeedTuple | None, world_size: int | None
+    state: Any,
+    order_under: Callable[[int, int], dict[str, Any]],
+    names: Names,
+    seed: SeedTuple | None,
+    world_size: int | None,
 ) -> Saved:
-    """Read a state for a loader that has a certain order under each rule, and this `seed` if it was given one."""
+    """Read a state for a loader that has a certain order for each rule and epoch, and `seed` if it was given one."""
     check_format(state, _FORMAT, VERSION)
-    state = upgraded(state, order_under)
-    order = order_under(rule := field(state, "rule", lambda value: is_count(value) and 1 <= value <= RULE))
+    epoch = field(state, "epoch", is_count)
+    state = upgraded(state, lambda rule: order_under(rule, epoch))
+    order = order_under(rule := field(state, "rule", lambda value: is_count(value) and 1 <= value <= RULE), epoch)
     ranks = field(state, "world_size", lambda value: value is None or is_count(value))
     finished = field(state, "finished", lambda value: type(value) is bool)
     if state.get("dealt") and not finished:  # This comes first, since a rank's length changes with it too.
         check_world_size(ranks, world_size)
     theirs = field(state, "order", lambda value: isinstance(value, Mapping))
-    for key in {**order, **theirs}:
-        if theirs.get(key) != order.get(key):
+    differing = [key for key in {**order, **theirs} if theirs.get(key) != order.get(key)]
+    if has_other_files := "files" in differing and "files" in order and "files" in theirs:
+        _check_other_files(names.change("files", state.get("notes")), finished or not state.get("dealt"), differing)
+    for key in sorted(differing, key="view".__ne__):  # Another view explains another length, and much else.
+        if not (has_other_files and key in OF_THE_FILES):
             shown = not isinstance(order.get(key) or theirs.get(key), str)  # A fingerprint would tell nobody anything.
-            raise _differs(key, f" ({theirs.get(key)} then, {order.get(key)} now)" if shown else "")
+            change = f"{theirs.get(key)} then, {order.get(key)} now" if shown else names.change(key, state.get("notes"))
+            raise _differs(key, change and f" ({change})")
     saved_seed = field(state, "seed", lambda value: is_counts(value) or (value is None and not order["shuffle"]))
     if saved_seed is not None and seed is not None and tuple(saved_seed) != seed:
         raise _differs("seed", f" ({list(saved_seed)} then, {list(seed)} now)")
@@ -84,12 +96,26 @@ def decode(
     def is_history(pairs: Any) -> bool:
         if not isinstance(pairs, list | tuple) or not all(is_counts(p) and len(p) == 2 and all(p) for p in pairs):
             return False
-        return order["length"] is None or bool(sum(rows for _, rows in pairs) <= order["length"])
+        return order["length"] is None or finished or bool(sum(rows for _, rows in pairs) <= order["length"])
 
     history = tuple((ranks, rows) for ranks, rows in field(state, "dealt", is_history))
-    place = Place(field(state, "epoch", is_count), history, finished, ranks, rule)
+    place = Place(epoch, history, finished, ranks, rule)
     counts = (field(state, key, lambda v: v is None or is_count(v)) for key in ("sampler_epoch", "repeat_start"))
     return Saved(None if saved_seed is None else tuple(saved_seed), place, *counts)
+
+
+def _check_other_files(change: str, between_epochs: bool, differing: list[str]) -> None:
+    start = f"The state was saved with another 'files'{change and f' ({change})'}"
+    if FIXED_ROWS in differing:
+        raise ValueError(
+            f"{start}. They are under a mix or a split, so rows would repeat or change sides. Restore the files, or "
+            "start a whole epoch with set_epoch instead of loading the state. Only a split by groups allows new files."
+        )
+    if not between_epochs:
+        raise ValueError(
+            f"{start}, and in mid-epoch, so rows would be lost or repeated. Finish the epoch on the old files, "
+            "load a state from an epoch's end, or start a whole epoch with set_epoch instead of loading the state."
+        )
 
 
 def check_world_size(then: int | None, now: int | None) -> None:

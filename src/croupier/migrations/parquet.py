@@ -1,6 +1,5 @@
 """The windows that a state of format version 1 stands for. It counted text as decoded, so that is read here."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ from croupier.migrations.window_rule import WindowRule
 from croupier.order.seeds import fingerprint
 from croupier.rows.arrow_types import decoded_bytes
 from croupier.rows.base import rows_of
-from croupier.sources.parquet.estimates import constant_width
 from croupier.sources.parquet.widening import converted
 
 _PLAIN_ENCODINGS = {"PLAIN", "RLE", "BIT_PACKED", "DELTA_LENGTH_BYTE_ARRAY"}
@@ -27,10 +25,7 @@ class OldRule(WindowRule):
 
     def _group_size(self, number: int) -> int:
         rows, size = int(self._source.survey.rows[number]), 0
-        for column in self._source.columns:
-            field = self._source.schema.field(column.sources[0].name)
-            stacked = len(column.sources) > 1
-            width = math.prod(column.shape) * column.dtype.itemsize if stacked else constant_width(field.type)
+        for field, width in self._source.selection.widths():
             size += self._column_size(number, field) if width is None else rows * width
         return max(rows, size)
 

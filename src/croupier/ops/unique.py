@@ -14,7 +14,7 @@ from croupier.ops.distinct.results import INVERSE, Uniques, Wanted, appearance_o
 from croupier.ops.distinct.tuples import rank_rows
 from croupier.rows.arrays import ArrayRows
 from croupier.runtime.memory import Array
-from croupier.runtime.optional import is_tensor
+from croupier.runtime.optional import is_instance, is_tensor
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -73,10 +73,14 @@ def unique(
 
     With any `return_` flag the result is a tuple: the values, then the first index of each, the inverse, and the
     counts, as asked. `sorted=False` gives the values in their order of first appearance.
+
+    Of a scan with one column, it gives the values there or in its lists, less the nulls, and can give their counts.
     """
     wanted = Wanted(bool(return_index), bool(return_inverse), bool(return_counts))
     result: tuple[Any, ...]
-    if type(x) is np.ndarray or not is_tensor(x):
+    if is_instance(x, "croupier.scans.scan", "Scan"):
+        result = _of_scan(x, wanted, axis is None and equal_nan and sorted)
+    elif type(x) is np.ndarray or not is_tensor(x):
         x = exact_array(x)
         result = _unique(x, coding_of(x.dtype) if type(x) is np.ndarray else None, wanted, axis, equal_nan, sorted)
     else:
@@ -84,6 +88,22 @@ def unique(
     if True not in wanted:
         return result[0]
     return result[0], *[output for output, asked in zip(result[1:], wanted, strict=True) if asked]
+
+
+def _of_scan(scan: Any, wanted: Wanted, is_plain: bool) -> tuple[Any, ...]:
+    from croupier.scans.tables import value_counts
+
+    if wanted.first or wanted.inverse or not is_plain:
+        raise ValueError(
+            "Of a scan, unique gives only the sorted values and their counts. For ids, pass the values to "
+            "scan_parquet's encode; for anything else, load the rows with .read()."
+        )
+    values, counts = value_counts(scan.sources(), scan.sections(0))
+    if values.dtype.kind != "f":
+        return values, None, None, counts
+    values, inverse = unique(values, return_inverse=True)  # Arrow tells zeros and NaNs apart by their bits.
+    np.add.at(totals := np.zeros(len(values), np.int64), inverse, counts)
+    return values, None, None, totals
 
 
 def _as_code_units(x: Array, traced: bool) -> bool:

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from croupier.kernels.cpu.gather import gathers
-from croupier.kernels.cpu.splits import interleave
+from croupier.kernels.cpu.splits import interleave, repeat
+from croupier.order.chunks import ChunkIndex
 from croupier.order.draws import Draws
 from croupier.order.permutation import Permutation
 from croupier.order.seeds import SeedTuple
+from croupier.order.shares import lower_share
 from croupier.order.span import Order
 from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import Array, address
@@ -56,18 +58,77 @@ class Lookup(Order):
 class Cycles(Order):
     """`Cycles` makes endless passes over `n` rows, each in a new order: two permutations around a drawn rotation."""
 
-    def __init__(self, n: int, seed: SeedTuple) -> None:
-        self._n, self._turns = n, Draws(n, seed)
+    def __init__(self, n: int, seed: SeedTuple, start: int = 0, last_alike: int | None = None) -> None:
+        """Position 0 is `start` rows into the passes. Each pass after `last_alike` has `n` more rows of its own."""
+        self._n, self._turns, self._last_alike = n, Draws(n, seed), last_alike
+        self._first, self._offset = divmod(start, n or 1)
         self._before, self._after = Permutation(n, (*seed, 0)), Permutation(n, (*seed, 1))
 
     def apply(self, values: Array) -> None:
-        turns = values // self._n
-        values -= turns * self._n
-        self._turns.apply(turns)
+        values += self._offset
+        passes = values // self._n
+        values -= passes * self._n
+        self._turns.apply(turns := passes + self._first % 2**62)
         self._before.apply(values)
         values += turns
         values -= (values >= self._n) * self._n
         self._after.apply(values)
+        if self._last_alike is not None:
+            values += np.maximum(0, passes + (self._first - self._last_alike)) * self._n
+
+
+class EachEpoch(Order):
+    """This applies an order of `length` positions to epochs end to end, each of which has `rows` rows of its own."""
+
+    def __init__(self, order: Order, length: int, rows: int) -> None:
+        self.order, self._length, self._rows = order, length, rows
+
+    def apply(self, values: Array) -> None:
+        epochs = values // self._length
+        values -= epochs * self._length
+        self.order.apply(values)
+        values += epochs * self._rows
+
+
+class ByEpoch(Order):
+    """This takes parts, each of which has its epochs end to end, to epochs that each have their parts end to end."""
+
+    def __init__(self, lengths: Sequence[int], epochs: int) -> None:
+        self._index, self._epochs = ChunkIndex(lengths), epochs
+
+    def apply(self, values: Array) -> None:
+        epochs, places = np.divmod(values, self._index.length)
+        parts = self._index.ends.searchsorted(places, "right")
+        starts = self._index.starts[parts]
+        values[:] = starts * (self._epochs - 1) + epochs * (self._index.ends[parts] - starts) + places
+
+
+class Piecewise(Order):
+    """A piecewise order gives each consecutive range of positions its own order, and its own offset in the rows."""
+
+    def __init__(self, lengths: Sequence[int], orders: Sequence[Order], offsets: Sequence[int]) -> None:
+        self._index, self._orders, self._offsets = ChunkIndex(lengths), orders, offsets
+
+    def apply(self, values: Array) -> None:
+        shares, moved = self._index.partition(values)
+        rows = []
+        for part, local in shares:
+            self._orders[part].apply(local)
+            rows.append(local + self._offsets[part])
+        if rows:
+            Lookup(np.concatenate(rows)).apply(moved)
+            values[:] = moved
+
+
+class Repeats(Order):
+    """This goes through consecutive ranges of rows, and through each so many times before the next."""
+
+    def __init__(self, lengths: Sequence[int], times: Sequence[int]) -> None:
+        self._rows = ChunkIndex(lengths)
+        self._positions = ChunkIndex([length * own for length, own in zip(lengths, times, strict=True)])
+
+    def apply(self, values: Array) -> None:
+        repeat(*self._positions.search, self._positions.starts, self._rows.starts, self._rows.ends, values)
 
 
 class Interleaving(Order):
@@ -80,7 +141,7 @@ class Interleaving(Order):
         for low, high in halves:
             if high - low > 1:
                 middle = (low + high) // 2
-                self._shares[middle] = -(-(starts[middle] - starts[low]) * 2**64 // (starts[high] - starts[low]))
+                self._shares[middle] = lower_share(starts[middle] - starts[low], starts[high] - starts[low])
                 halves += [(low, middle), (middle, high)]
 
     def apply(self, values: Array) -> None:

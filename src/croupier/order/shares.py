@@ -1,5 +1,6 @@
 """Dividing whole numbers of rows in given proportions, with exact arithmetic."""
 
+import itertools
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -30,3 +31,23 @@ def quotas(counts: Array, sizes: Sequence[int]) -> Array:
         table[chosen, split] += 1
         spare[chosen] -= 1
     return table
+
+
+def lower_share(lower: int, total: int) -> int:
+    """Return how many of 2**64 positions go to the lower half of an interleaving, which has `lower` of `total` rows."""
+    return -(-lower * 2**64 // total)
+
+
+def counts_among(lengths: Sequence[int], position: int) -> list[int]:
+    """Return how many of the positions before one each range has, in the `Interleaving` of those that are not empty."""
+    used, counts = [number for number, length in enumerate(lengths) if length], [0] * len(lengths)
+    starts = list(itertools.accumulate((lengths[number] for number in used), initial=0))
+    halves = [(0, len(used), position)] if position else []
+    for low, high, count in halves:
+        if high - low == 1:
+            counts[used[low]] = count
+            continue
+        middle = (low + high) // 2
+        lower = count * lower_share(starts[middle] - starts[low], starts[high] - starts[low]) >> 64
+        halves += [(low, middle, lower), (middle, high, count - lower)]
+    return counts

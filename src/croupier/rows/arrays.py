@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from croupier.order.chunks import ChunkIndex
 from croupier.order.permutation import Permutation
 from croupier.order.span import Indices, Span, index_array
 from croupier.rows import layout
 from croupier.rows.base import Rows, no_column, resized
-from croupier.rows.chunks import ChunkIndex
 from croupier.rows.writable import Writable, mismatch, same_memory
 from croupier.runtime.memory import FRESH, Allocator, Array, address, owner_of
 

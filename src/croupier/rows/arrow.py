@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from croupier.kernels.cpu.columns import gather_bits
+from croupier.order.chunks import Addresses, ChunkIndex
 from croupier.order.span import Indices, index_array
 from croupier.rows import layout
 from croupier.rows.arrow_types import (
@@ -22,7 +23,6 @@ from croupier.rows.arrow_types import (
     stored_bytes,
 )
 from croupier.rows.base import Rows
-from croupier.rows.chunks import Addresses, ChunkIndex
 from croupier.rows.numeric import as_numbers
 from croupier.rows.runs import Offsets, Runs
 from croupier.runtime.lazy import cached_property

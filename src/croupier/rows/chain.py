@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from croupier.order.chunks import ChunkIndex
 from croupier.order.span import Indices
 from croupier.rows.base import Rows, join, rows_of
-from croupier.rows.chunks import ChunkIndex
 from croupier.rows.writable import Writable, writable
 from croupier.runtime.memory import FRESH, Allocator, Array
 

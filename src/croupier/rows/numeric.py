@@ -75,6 +75,15 @@ def validity(array: Any) -> Array:
     return _bits(array.buffers()[0], array)
 
 
+def missing(array: Any) -> Array:
+    """Return which of a flat array's values are null or NaN."""
+    if types.is_floating(array.type):
+        return np.isnan(_flat(array, None, ""))
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), array.null_count > 0)
+    return ~validity(array)
+
+
 def _null_value(dtype: np.dtype[Any], fill: Any, name: str) -> Any:
     if fill is None and dtype.kind != "f":
         raise needs_fill(name)

@@ -16,13 +16,13 @@ import pyarrow as pa
 
 from croupier.kernels.cpu import records as kernels
 from croupier.kernels.cpu.intrinsics import LINE
+from croupier.order.chunks import ChunkIndex
 from croupier.order.span import Indices, index_array
 from croupier.rows.arrow import ArrowRows, Overflow
 from croupier.rows.arrow_types import fixed_width
 from croupier.rows.base import Rows, join
-from croupier.rows.chunks import ChunkIndex
 from croupier.rows.layout import row_cost
-from croupier.rows.text_references import REFERENCE, is_referenced, resolved, texts
+from croupier.rows.text_references import REFERENCE, is_referenced, reference_type, resolved, texts
 from croupier.runtime.memory import FRESH, Allocator, Array, address
 from croupier.runtime.regions import Arena
 from croupier.runtime.threads import parallel_ranges
@@ -147,7 +147,9 @@ class Packer:
         columns = [
             pa.Array.from_buffers(pa.binary(size), self._length, [None, pa.py_buffer(own)]) for size, own in pairs
         ]
-        columns += [pa.chunked_array([chunks[at] for at in sorted(chunks)]) for chunks in self._chunks.values()]
+        for kind, chunks in zip(self.layout.loose.values(), self._chunks.values(), strict=True):
+            held = None if chunks else reference_type(kind) if self.layout.by_reference else kind
+            columns.append(pa.chunked_array([chunks[at] for at in sorted(chunks)], held))
         return pa.Table.from_arrays(columns, list(map(str, range(len(columns)))))
 
 

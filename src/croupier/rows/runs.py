@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from croupier.kernels.cpu import columns as kernels
+from croupier.order.chunks import Addresses, ChunkIndex
 from croupier.order.span import Indices
-from croupier.rows.chunks import Addresses, ChunkIndex
 from croupier.rows.layout import INDEX_BLOCK, row_cost
 from croupier.runtime.memory import FRESH, Allocator, Array, address
 from croupier.runtime.threads import parallel_ranges

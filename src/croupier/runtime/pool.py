@@ -3,11 +3,12 @@
 import atexit
 import ctypes
 import os
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -17,6 +18,8 @@ T = TypeVar("T")
 _EXIT_GRACE_SECONDS, _MOST_EXIT_SECONDS = 0.5, 120
 # A lock that a thread holds inside a library during a fork is never released in the child, so forks wait too.
 _FORK_GRACE_SECONDS = 5.0
+# In a free-threaded Python, what a thread has made is freed only when that thread runs or ends. So idle ones end.
+_IDLE_SECONDS = 0.002 if "t" in getattr(sys, "abiflags", "") else None
 
 
 class _Pool:
@@ -39,7 +42,13 @@ class _Pool:
 
     def _serve(self) -> None:
         while True:
-            self.queue.get()()
+            try:
+                self.queue.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with self.lock:
+                    if self.busy < self.threads:
+                        self.threads -= 1
+                        return
 
 
 _pool = _Pool()

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -17,13 +17,14 @@ class Wanted(NamedTuple):
     """These are the (start, stop) ranges of a file that a block will need, by the numbers of their columns."""
 
     block: Hashable
+    storage: Storage
     path: str
     ranges: dict[int, tuple[int, int]]
 
 
 class _Request(NamedTuple):
     block: Hashable
-    path: str
+    read: Callable[[int, int], Array]
     start: int
     stop: int
     columns: int
@@ -33,11 +34,17 @@ class _Request(NamedTuple):
 class Downloads:
     """Downloads run ahead through what will be wanted, in its order, while their bytes fit `room`."""
 
-    def __init__(self, storage: Storage, wanted: Iterable[Wanted], room: int) -> None:
-        self._storage, self._room, self._free = storage, room, room
+    def __init__(self, wanted: Iterable[Wanted], room: int) -> None:
+        self._room = self._free = room
         self._coming: Iterator[_Request] = (
-            _Request(block, path, start, stop, _bits(n for n, (a, b) in ranges.items() if a < stop and start < b))
-            for block, path, ranges in wanted
+            _Request(
+                block,
+                partial(storage.read, path),
+                start,
+                stop,
+                _bits(n for n, (a, b) in ranges.items() if a < stop and start < b),
+            )
+            for block, storage, path, ranges in wanted
             for start, stop in merged(list(ranges.values()), room // 8)
         )
         self._next: _Request | None = None
@@ -64,13 +71,15 @@ class Downloads:
                     self._next = request
                     return
                 self._started[request.block].append(
-                    (request, self._queue.submit(partial(self._storage.read, *request[1:4])))
+                    (request, self._queue.submit(partial(request.read, request.start, request.stop)))
                 )
                 self._free -= request.stop - request.start
             self._next = None
 
-    def read_into(self, block: Hashable, path: str, ranges: list[tuple[int, Array]]) -> None:
-        """Fill each array from its offset in a file. What has not been fetched ahead is fetched now."""
+    def read_into(
+        self, block: Hashable, fetch: Callable[[list[tuple[int, Array]]], None], ranges: list[tuple[int, Array]]
+    ) -> None:
+        """Fill each array from its offset in a file. What has not been fetched ahead is left to `fetch`."""
         with self._lock:
             started = list(self._started.get(block, ()))
         missing, present = [], []
@@ -83,7 +92,7 @@ class Downloads:
                     offset, out = offset + end, out[end:]
             missing.append((offset, out))
         if missing := [(offset, out) for offset, out in missing if len(out)]:
-            self._storage.read_into(path, missing)
+            fetch(missing)
         for task, at, out in present:
             np.copyto(out, task.result()[at : at + len(out)])
 

@@ -11,6 +11,7 @@ from croupier.order.indices import checked_index, checked_indices
 from croupier.order.span import IN_ORDER, Indices, Span
 from croupier.rows.base import Rows, items, rows_of
 from croupier.rows.collate import collate
+from croupier.rows.nested import NestedRows
 from croupier.rows.slabs import Cutter
 from croupier.rows.writable import Writable, writable
 from croupier.runtime.memory import FRESH, Allocator, Array
@@ -23,6 +24,8 @@ class View(Writable):
 
     source: Rows
     seed_was_drawn = False
+    weight_changes: tuple[int, ...] = ()
+    """In the later epochs of a mix, this has the changes of its weights that have had a say."""
 
     def _stand_on(self, source: Rows, length: int) -> None:
         self.source, self.length = source, length
@@ -62,6 +65,10 @@ class View(Writable):
         """Return the same rows, as plainly as they can be had."""
         return self
 
+    def over_epochs(self, first: int, count: int) -> Rows | None:
+        """Return the rows of some epochs end to end, or `None` if every epoch has the same."""
+        return None
+
     def order_inputs(self) -> tuple[Any, ...]:
         """Return what decides which of its source's rows are where. A saved state holds a fingerprint of it."""
         return ()
@@ -98,6 +105,14 @@ class Computed(View):
             result = collate(result)
         if len(indices):
             write_out(rows_of(result), Span(IN_ORDER, 0, len(indices)), out)
+
+
+def over_epochs(rows: Rows, first: int, count: int) -> Rows | None:
+    """Do as `View.over_epochs` does. A mix in a tuple goes on only if all beside it do, so that rows stay paired."""
+    if isinstance(rows, NestedRows):
+        fields = [over_epochs(field, first, count) for field in rows.children()]
+        return None if any(field is None for field in fields) else NestedRows(rows.node.build(fields))
+    return rows.over_epochs(first, count) if isinstance(rows, View) and rows.length else None
 
 
 def describe(rows: Rows) -> str:

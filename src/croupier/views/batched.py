@@ -1,5 +1,6 @@
 """`batched`: a view whose items are batches."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from croupier.rows.slabs import Cutter
 from croupier.rows.writable import mismatch, writable
 from croupier.runtime.arguments import check_bool, check_int
 from croupier.runtime.memory import FRESH, Allocator, Array
-from croupier.views.base import View, describe
+from croupier.views.base import View, describe, over_epochs
 
 _SLAB_BYTES = 1 << 20
 
@@ -22,10 +23,20 @@ class Batched(View):
         self._stand_on(source, source.length // batch_size if drop_last else -(-source.length // batch_size))
         self.batch_size, self._collate_fn = batch_size, collate_fn
         self.row_bytes, self.pure = source.row_bytes * batch_size, False
+        self._epoch = self.length or 1, source.length  # Its batches and rows. The source may be several end to end.
 
     def _rows_of(self, index: int) -> Span:
-        start = index * self.batch_size
-        return Span(IN_ORDER, start, min(self.batch_size, self.source.length - start))
+        (epoch, index), rows = divmod(index, self._epoch[0]), self._epoch[1]
+        return Span(
+            IN_ORDER, epoch * rows + index * self.batch_size, min(self.batch_size, rows - index * self.batch_size)
+        )
+
+    def over_epochs(self, first: int, count: int) -> Rows | None:
+        if (later := over_epochs(self.source, first, count)) is None:
+            return None
+        view = copy.copy(self)
+        view.source, view.length = later, self.length * count
+        return view
 
     def row(self, index: int) -> Any:
         rows = self._rows_of(index)

@@ -1,42 +1,19 @@
-"""Views of several data sets: `concat` and `mix`."""
+"""`concat`."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from croupier.order.draws import checked_weights
-from croupier.order.maps import Cycles, Interleaving, Lookup
-from croupier.order.permutation import MAX_LENGTH
-from croupier.order.seeds import Seed, seed_tuple
-from croupier.order.shares import apportion
-from croupier.order.span import IN_ORDER, Indices, Order, through
+from croupier.order.chunks import ChunkIndex
+from croupier.order.maps import ByEpoch, EachEpoch, Piecewise
+from croupier.order.span import IN_ORDER, Indices, through
 from croupier.rows.base import Rows, rows_of
 from croupier.rows.chain import chained
-from croupier.rows.chunks import ChunkIndex
 from croupier.rows.writable import writable
-from croupier.runtime.arguments import check_int
-from croupier.runtime.memory import FRESH, Allocator, Array
-from croupier.views.base import View, describe
+from croupier.runtime.memory import FRESH, Allocator
+from croupier.scans.scan import ConcatScan, Scan
+from croupier.views.base import View, describe, over_epochs
 from croupier.views.subset import Subset, beneath
-
-
-class _Piecewise(Order):
-    """A piecewise order gives each consecutive range of positions its own order, and its own offset in the rows."""
-
-    def __init__(self, lengths: Sequence[int], orders: Sequence[Order], offsets: Sequence[int]) -> None:
-        self._index, self._orders, self._offsets = ChunkIndex(lengths), orders, offsets
-
-    def apply(self, values: Array) -> None:
-        shares, moved = self._index.partition(values)
-        rows = []
-        for part, local in shares:
-            self._orders[part].apply(local)
-            rows.append(local + self._offsets[part])
-        if rows:
-            Lookup(np.concatenate(rows)).apply(moved)
-            values[:] = moved
 
 
 class Concat(View):
@@ -49,7 +26,7 @@ class Concat(View):
         self._stand_on(chained(list(sources)), sum(lengths))
         offsets = list(itertools.accumulate((source.length for source in sources), initial=0))
         plain = all(order is IN_ORDER for order in orders)
-        self._order = IN_ORDER if plain else _Piecewise(lengths, orders, offsets)
+        self._order = IN_ORDER if plain else Piecewise(lengths, orders, offsets)
         self._numbered = ChunkIndex([part.length for part in parts])
 
     def _in_source(self, indices: Indices) -> Indices:
@@ -74,6 +51,16 @@ class Concat(View):
     def children(self) -> Iterable[Rows]:
         return self._parts
 
+    def over_epochs(self, first: int, count: int) -> Rows | None:
+        later = [over_epochs(part, first, count) for part in self._parts]
+        if all(rows is None for rows in later):
+            return None
+        parts = [
+            _repeated(part, count) if rows is None else rows for rows, part in zip(later, self._parts, strict=True)
+        ]
+        order = ByEpoch([part.length for part in self._parts], count)
+        return Concat(parts) if count == 1 else Subset(Concat(parts), order, self.length * count, "concat")
+
     def order_inputs(self) -> tuple[Any, ...]:
         return "concat", tuple(part.length for part in self._parts)
 
@@ -85,12 +72,25 @@ class Concat(View):
         return f"concat({', '.join(map(describe, self._parts[:3]))}{more})"
 
 
-def _sources(datasets: Any) -> list[Rows]:
+def _repeated(rows: Rows, count: int) -> Rows:
+    return rows if count == 1 else Subset(rows, EachEpoch(IN_ORDER, rows.length, 0), rows.length * count, "repeated")
+
+
+def parts_of(datasets: Any) -> list[Any]:
+    """Return the scans, or else the `Rows`, that an argument lists."""
     if not isinstance(datasets, Iterable) or hasattr(datasets, "shape") or isinstance(datasets, dict | View):
-        raise TypeError(f"datasets must be a list of data sets, but got {type(datasets).__name__}.")
-    parts = [rows_of(data) for data in datasets]
-    if not parts:
+        hint = " Pass its .values()." * isinstance(datasets, dict)
+        raise TypeError(f"datasets must be a list of data sets, but got {type(datasets).__name__}.{hint}")
+    if not (given := list(datasets)):
         raise ValueError("datasets is empty. Pass at least one data set.")
+    if all(scans := [isinstance(data, Scan) for data in given]):
+        return given
+    if any(scans):
+        raise TypeError(
+            f"Data set number {scans.index(True)} is a scan, and number {scans.index(False)} is not, so they cannot be "
+            "read together. Load the scan with .read(), or write the other to Parquet."
+        )
+    parts = list(map(rows_of, given))
     signatures = [(number, part.signature()) for number, part in enumerate(parts) if part.length]
     for number, signature in signatures:
         if signature != signatures[0][1]:
@@ -101,24 +101,7 @@ def _sources(datasets: Any) -> list[Rows]:
     return parts
 
 
-def concat(datasets: Iterable[Any]) -> Concat:
-    """Return a view of data sets end to end. Their rows must all have one signature: the same types and shapes."""
-    return Concat(_sources(datasets))
-
-
-def mix(datasets: Iterable[Any], weights: Any, *, length: int | None = None, seed: Seed | None = None) -> Subset:
-    """Return a view of `length` rows, of which each data set has the share that its weight says, spread evenly.
-
-    Each data set goes through its rows in random order, and starts over in another when they run out. `length` is by
-    default the sum of theirs. The view takes no memory for each row.
-    """
-    parts, key = _sources(datasets), seed_tuple(seed)
-    total = sum(part.length for part in parts) if length is None else check_int("length", length, 0, MAX_LENGTH)
-    counts = apportion(total, checked_weights(weights, len(parts), "data set").tolist())
-    cycled: list[Rows] = []
-    for number, (part, count) in enumerate(zip(parts, counts, strict=True)):
-        if count and not part.length:
-            raise ValueError(f"Data set number {number} is to give {count} rows, but has none. Give it a weight of 0.")
-        cycled.append(Subset(part, Cycles(part.length, (*key, number)), count, "cycled"))
-    order = Interleaving([count for count in counts if count])
-    return Subset(Concat(cycled), order, total, "mix", key, drawn=seed is None)
+def concat(datasets: Iterable[Any]) -> Any:
+    """Return a view of data sets end to end. Their rows must have the same types and shapes. Scans give a scan."""
+    parts = parts_of(datasets)
+    return ConcatScan(parts) if isinstance(parts[0], Scan) else Concat(parts)

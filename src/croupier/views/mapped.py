@@ -6,7 +6,7 @@ from typing import Any
 from croupier.order.span import IN_ORDER, Indices, Span
 from croupier.rows.base import Rows, items, rows_of
 from croupier.runtime.memory import FRESH, Allocator
-from croupier.views.base import Computed, describe
+from croupier.views.base import Computed, describe, over_epochs
 
 
 class Mapped(Computed):
@@ -23,6 +23,10 @@ class Mapped(Computed):
                 f"mapped's function must keep every row, but made {length} of {len(indices)}. Use filtered."
             )
         return result
+
+    def over_epochs(self, first: int, count: int) -> Rows | None:
+        later = over_epochs(self.source, first, count)
+        return None if later is None else Mapped(later, self._fn, self._batched)
 
     def signature(self) -> str:
         return rows_of(self.take(Span(IN_ORDER, 0, min(1, self.length)))).signature() if self._batched else "list"

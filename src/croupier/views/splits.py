@@ -14,10 +14,14 @@ from croupier.order.seeds import Seed
 from croupier.order.shares import apportion
 from croupier.rows.base import Rows, rows_of
 from croupier.runtime.arguments import check_int
+from croupier.scans.scan import Scan
+from croupier.scans.splits import ScanAssignment
 from croupier.views.assignment import Assignment
 from croupier.views.subset import Subset
 
-Fold = tuple[Subset, Subset]
+_HASHED_SHARES = 2**63
+
+Fold = tuple[Any, Any]
 
 
 class Folds(Sequence[Fold]):
@@ -57,7 +61,7 @@ def _sizes(sizes: Any, n: int) -> tuple[list[int], bool]:
 
 def split_rows(
     data: Any, sizes: Any, *, shuffle: bool = False, seed: Seed | None = None, stratify: Any = None, groups: Any = None
-) -> tuple[Subset, ...]:
+) -> tuple[Any, ...]:
     """Return views that share out the rows of `data`.
 
     Args:
@@ -65,7 +69,12 @@ def split_rows(
         shuffle: choose rows at random, by `seed`. Otherwise earlier rows go to earlier splits.
         stratify: labels, or a column's name, or several of either. Each class is split in the same proportions.
         groups: the same. Rows with one label stay together, so sizes are only approximate.
+
+    A scan gives scans. It takes no `stratify`, and its `groups` are columns, which are split by a hash of their values
+    and of `seed`, so that a key keeps its side when files are added.
     """
+    if isinstance(data, Scan):
+        return _split_scan(data, sizes, ScanAssignment(data, "split", shuffle, seed, stratify, groups))
     rows = rows_of(data)
     wanted, exact = _sizes(sizes, rows.length)
     assignment = Assignment(rows, "split", shuffle, seed, stratify, groups)
@@ -75,7 +84,15 @@ def split_rows(
     return tuple(map(assignment.view, range(len(wanted))))
 
 
-def _around(assignment: Assignment, fold: int) -> Fold:
+def _split_scan(scan: Scan, sizes: Any, assignment: ScanAssignment) -> tuple[Scan, ...]:
+    by_hash = assignment.columns is not None
+    if by_hash and all(isinstance(size, numbers.Integral) for size in (sizes if np.iterable(sizes) else [sizes])):
+        raise ValueError(f"A split by hash cannot have the exact counts {sizes!r}. Give sizes as fractions.")
+    assignment.assign(wanted := _sizes(sizes, _HASHED_SHARES if by_hash else len(scan))[0])
+    return tuple(map(assignment.view, range(len(wanted))))
+
+
+def _around(assignment: Assignment | ScanAssignment, fold: int) -> Fold:
     return assignment.view(fold, inside=False), assignment.view(fold)
 
 
@@ -83,16 +100,21 @@ def kfolds(
     data: Any, k: int = 5, *, shuffle: bool = False, seed: Seed | None = None, stratify: Any = None, groups: Any = None
 ) -> Folds:
     """Return `k` (train, valid) pairs of views that validate each row once. The options are those of `split_rows`."""
-    rows, k = rows_of(data), check_int("k", k, 2)
-    if k > rows.length:
-        raise ValueError(f"k must be at most the number of rows, {rows.length}, but got {k}.")
+    rows, k = data if isinstance(data, Scan) else rows_of(data), check_int("k", k, 2)
+    if k > (length := len(rows) if isinstance(rows, Scan) else rows.length):
+        raise ValueError(f"k must be at most the number of rows, {length}, but got {k}.")
+    sizes = [length // k + (fold < length % k) for fold in range(k)]
+    if isinstance(rows, Scan):
+        of_scan = ScanAssignment(rows, "fold", shuffle, seed, stratify, groups)
+        of_scan.assign(sizes if groups is None else [1] * k)
+        return Folds(partial(_around, of_scan), k)
     assignment = Assignment(rows, "fold", shuffle, seed, stratify, groups)
     if (classes := assignment.classes) is not None and classes.counts.min() < k:
         raise ValueError(
             f"Class {classes.names()[classes.counts.argmin()]!r} has {classes.counts.min()} rows, too few for {k} "
             "folds. Lower k, or merge or leave out that class."
         )
-    assignment.assign([rows.length // k + (fold < rows.length % k) for fold in range(k)])
+    assignment.assign(sizes)
     return Folds(partial(_around, assignment), k)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from croupier.order.indices import checked_indices
-from croupier.order.maps import Lookup, Progression
+from croupier.order.maps import EachEpoch, Lookup, Progression
 from croupier.order.permutation import Permutation
 from croupier.order.seeds import Seed
 from croupier.order.span import IN_ORDER, Indices, Order, Span, Then, through
@@ -16,7 +16,9 @@ from croupier.rows.shortcuts import sliding
 from croupier.rows.writable import writable
 from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Allocator, Array
-from croupier.views.base import View, describe
+from croupier.scans.scan import Scan
+from croupier.scans.splits import classes_of_scan
+from croupier.views.base import View, describe, over_epochs
 from croupier.views.batched import Batched
 from croupier.views.labels import as_array, classes_of
 
@@ -68,6 +70,12 @@ class Subset(View):
         return f"{self._order_inputs[0]}({describe(self.source)}, {self.length} rows)"
 
 
+class _Shuffled(Subset):
+    def over_epochs(self, first: int, count: int) -> Rows | None:
+        later, order = over_epochs(self.source, first, count), EachEpoch(self.order, self.length, self.length)
+        return None if later is None else Subset(later, order, later.length, "shuffled")
+
+
 def beneath(rows: Rows) -> tuple[Rows, Order]:
     """Return the first source that is no subset, and the order of its rows that `rows` has."""
     rows = rows.unwrapped() if isinstance(rows, View) else rows
@@ -116,7 +124,7 @@ def shuffled(data: Any, *, seed: Seed | None = None) -> View:
         again.source = shuffled(rows.source, seed=seed)
         return again
     order = Permutation(rows.length, seed)
-    return Subset(rows, order, rows.length, "shuffled", order.parts, drawn=seed is None)
+    return _Shuffled(rows, order, rows.length, "shuffled", order.parts, drawn=seed is None)
 
 
 def filtered(data: Any, predicate: Callable[[Any], Any], *, batched: bool = False) -> Subset:
@@ -142,8 +150,13 @@ def filtered(data: Any, predicate: Callable[[Any], Any], *, batched: bool = Fals
     return listed(rows, np.flatnonzero(kept), "filtered")
 
 
-def grouped(data: Any, labels: Any) -> dict[Any, Subset]:
-    """Return a view of each label's rows, with the labels in sorted order. `labels` is an array or a column's name."""
+def grouped(data: Any, labels: Any) -> dict[Any, Any]:
+    """Return a view of each label's rows, with the labels in sorted order. `labels` is an array or a column's name.
+
+    Of a scan, it is a column's name, and the views are scans.
+    """
+    if isinstance(data, Scan):
+        return classes_of_scan(data, labels)
     rows = rows_of(data)
     classes = classes_of(rows, labels, "labels")
     return {

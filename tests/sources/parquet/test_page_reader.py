@@ -25,14 +25,14 @@ def values(array):
 def check_ranges(path, table, rng):
     """A row group's ranges are read in any order, and share what is known of where its pages are."""
     scan = scan_parquet(path)
-    for group in scan.survey.groups[:4]:
-        wanted = table[sum(scan.columns.files.files[0].group_rows[: group.number]) :]
+    for group in scan.source.survey.groups[:4]:
+        wanted = table[sum(scan.source.columns.files.files[0].group_rows[: group.number]) :]
         for field in scan.schema:
             field = field.with_type(plain_type(field.type))
-            nesting = GroupReader(scan.columns, group).nesting(field)
+            nesting = GroupReader(scan.source.columns, group).nesting(field)
             index = PageIndex(len(nesting.table))
             for turn in range(4):
-                reader = GroupReader(scan.columns, group, FRESH, pick(rng, [1, 300, 5000, 1 << 20]))
+                reader = GroupReader(scan.source.columns, group, FRESH, pick(rng, [1, 300, 5000, 1 << 20]))
                 reader.access = reader.access._replace(skipped_bytes=pick(rng, [0, 1 << 14, 1 << 20]))
                 start, stop = (
                     sorted(rng.choice(reader.rows + 1, 2, replace=False).tolist()) if turn else (0, reader.rows)
@@ -66,7 +66,7 @@ def check_loader(path, wanted, memory, **options):
 
 def check_everything(path, table, rng):
     check_ranges(path, table, rng)
-    size = int(scan_parquet(path).source(False).groups.sizes.sum())
+    size = int(scan_parquet(path).source.groups.sizes.sum())
     check_loader(path, table, max(size // 3, 1 << 14))
     check_loader(path, table, 2 * size + (1 << 14), filter=(pa.compute.field("id") / 3) * 3 != pa.compute.field("id"))
     got = shuffled_table(path, path.with_name("_out.parquet"), memory=max(size, 4096))

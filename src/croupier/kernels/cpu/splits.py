@@ -1,5 +1,6 @@
 """Assigning rows to splits, and positions to the sources of a mix. Stored states depend on the results."""
 
+from croupier.kernels.cpu.addresses import chunk_of
 from croupier.kernels.cpu.intrinsics import high_product, i64, u64
 from croupier.kernels.cpu.jit import kernel
 from croupier.runtime.memory import Array
@@ -58,3 +59,12 @@ def interleave(shares: Array, starts: Array, values: Array) -> None:
             position = before if lower else position - before
             low, high = low if lower else middle, middle if lower else high
         values[i] = starts[low] + i64(position)
+
+
+@kernel
+def repeat(ends: Array, guide: Array, shift: int, firsts: Array, starts: Array, stops: Array, values: Array) -> None:
+    """Replace each position with its row. Those from `firsts` to `ends` go round the rows from `starts` to `stops`."""
+    for i in range(len(values)):
+        run = chunk_of(values[i], ends, guide, shift)
+        offset, rows = u64(values[i] - firsts[run]), u64(stops[run] - starts[run])
+        values[i] = starts[run] + i64(offset if offset < rows else offset % rows)

@@ -1,6 +1,6 @@
 """Where a loader's rows come from."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple
 
 from croupier.loading.cursor import Progress
@@ -50,9 +50,17 @@ class Feed:
         """Return whether a whole epoch is known to take no more work than gathering `size` bytes."""
         return False
 
-    def fingerprint(self, rule: int) -> dict[str, Any]:
-        """Return what the order depends on, beside the seed and `shuffle`. A saved state must agree on all of it."""
+    def fingerprint(self, rule: int, epoch: int) -> dict[str, Any]:
+        """Return what decides the order up to an epoch, beside the seed and `shuffle`. A state must agree on it all."""
         raise NotImplementedError
+
+    def files(self) -> list[tuple[str, str]]:
+        """Return the name and a fingerprint of each file, by which a refusal can say what has changed."""
+        return []
+
+    def views(self) -> list[tuple[str, str]]:
+        """Return the same for each view, from the outside in."""
+        return []
 
     def check_sharding(self) -> None:
         """Raise if ranks could not agree on the rows."""
@@ -75,6 +83,14 @@ class Feed:
     def slabs(self, epoch: Epoch, plan: Any, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
         """Yield this rank's part of an epoch."""
         raise NotImplementedError
+
+
+def check_seeds(views: Iterable[Any]) -> None:
+    for view in views:
+        if view.seed_was_drawn:
+            raise ValueError(
+                f"The view {view!r} drew its own seed, so each rank would see other rows in it. Give it a seed."
+            )
 
 
 def check_drop_last(n: int | None, shard: ShardSpec) -> None:

@@ -4,14 +4,15 @@ from collections.abc import Generator
 from typing import Any
 
 from croupier.loading.cursor import Progress
-from croupier.loading.feeds.base import Epoch, Feed, Slab, SlabSizer, span_of
+from croupier.loading.feeds.base import Epoch, Feed, Slab, SlabSizer, check_seeds, span_of
 from croupier.order.dealing import EpochPlan, History, ShardSpec
 from croupier.order.draws import Draws, Weights
 from croupier.order.permutation import Permutation
 from croupier.order.seeds import fingerprint
-from croupier.order.span import IN_ORDER, Order
-from croupier.rows.base import resized, rows_of, walk
-from croupier.views.base import View
+from croupier.order.span import IN_ORDER
+from croupier.order.turns import Turns
+from croupier.rows.base import Rows, resized, rows_of, walk
+from croupier.views.base import View, over_epochs
 
 
 class IndexedFeed(Feed):
@@ -24,6 +25,7 @@ class IndexedFeed(Feed):
         self.on_gpu = self._rows.on_gpu
         self._weights = None if weights is None else Weights(weights, self.length)
         self._views: str | None = None
+        self._changes: tuple[int, dict[str, str]] = -1, {}  # An epoch, and its fingerprint of the weights of mixes.
 
     def is_within(self, size: int) -> bool:
         return self.length * max(self.row_bytes, 16) <= size
@@ -34,22 +36,31 @@ class IndexedFeed(Feed):
     def hold(self) -> bool:
         return self._rows.hold()
 
-    def fingerprint(self, rule: int) -> dict[str, Any]:
+    def _all_views(self) -> list[View]:
+        return [rows for rows in walk(self._rows) if isinstance(rows, View)]
+
+    def _later(self, epoch: int) -> Rows | None:
+        """Return an epoch's rows, if a mix gives each epoch others. `weights` are for those of epoch 0."""
+        return None if self._weights else over_epochs(self._rows, epoch, 1)
+
+    def fingerprint(self, rule: int, epoch: int) -> dict[str, Any]:
         if self._views is None:
-            inputs = [value for rows in walk(self._rows) if isinstance(rows, View) for value in rows.order_inputs()]
+            inputs = [value for view in self._all_views() for value in view.order_inputs()]
             self._views = fingerprint(*inputs) if inputs else ""
-        return {
-            "length": self.length,
-            "weights": self._weights and self._weights.fingerprint,
-            "view": self._views or None,
-        }
+        if self._views and self._changes[0] != epoch:
+            later = self._later(epoch)
+            views = [] if later is None else [rows for rows in walk(later) if isinstance(rows, View)]
+            changes = tuple(value for view in views for value in view.weight_changes)
+            self._changes = epoch, {"mix weights": fingerprint(changes)} if changes else {}
+        own = {"length": self.length, "weights": self._weights and self._weights.fingerprint}
+        return own | {"view": self._views or None} | self._changes[1]
+
+    def views(self) -> list[tuple[str, str]]:
+        views = [(repr(view).partition("(")[0], view.order_inputs()) for view in self._all_views()]
+        return [("mix" if name == "cycled" else name, fingerprint(*inputs)) for name, inputs in views if inputs]
 
     def check_sharding(self) -> None:
-        for rows in walk(self._rows):
-            if isinstance(rows, View) and rows.seed_was_drawn:
-                raise ValueError(
-                    f"The view {rows!r} drew its own seed, so each rank would see other rows in it. Give it a seed."
-                )
+        check_seeds(self._all_views())
 
     def plan(self, history: History, shard: ShardSpec) -> Progress:
         rows = rows_of(self._data)  # Anew, since a dict may have been given other columns.
@@ -59,8 +70,10 @@ class IndexedFeed(Feed):
         return super().plan(history, shard)
 
     def slabs(self, epoch: Epoch, plan: EpochPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
-        rows, seed = self._rows, epoch.seed
-        order: Order = IN_ORDER
+        later, seed = self._later(epoch.number) if epoch.rule > 1 else None, epoch.seed
+        rows, order = self._rows if later is None else later, IN_ORDER
+        if later is not None and seed is None and plan.shard.world_size > 1:
+            order = Turns(plan, epoch.number)
         if seed is not None:
             order = Draws(self.length, seed, self._weights) if self._weights else Permutation(self.length, seed)
         step = 0

@@ -65,7 +65,7 @@ class StreamFeed(Feed):
         self._make_chunks, self.length, self._memory = *chunks, memory
         self.slab_room = StreamBudget(memory).slabs
 
-    def fingerprint(self, rule: int) -> dict[str, Any]:
+    def fingerprint(self, rule: int, epoch: int) -> dict[str, Any]:
         return {"stream": True, "length": self.length, "memory": self._memory}
 
     def check_sharding(self) -> None:

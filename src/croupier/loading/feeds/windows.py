@@ -1,4 +1,4 @@
-"""The feed for a source of blocks: windows are read one ahead, and each is dealt in an order of its own."""
+"""The feed for a scan: windows are read one ahead, and each is dealt in an order of its own."""
 
 import bisect
 import itertools
@@ -9,20 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from croupier.loading.feeds.base import Epoch, Feed, Slab, SlabSizer
+from croupier.loading.feeds.base import Epoch, Feed, Slab, SlabSizer, check_seeds
 from croupier.loading.feeds.segments import Segment, slabs_of
 from croupier.order.dealing import EpochPlan
 from croupier.order.maps import Lookup
-from croupier.order.seeds import fingerprint
-from croupier.order.span import Order, Span
-from croupier.order.windows import Block, Rule, WindowRule, row_order
+from croupier.order.seeds import SeedTuple, fingerprint
+from croupier.order.span import IN_ORDER, Order, Span, Then
+from croupier.order.windows import Rule, row_order
 from croupier.rows.base import Rows
 from croupier.runtime.budget import LoaderBudget
 from croupier.runtime.lazy import cached_property
+from croupier.runtime.memory import Array
 from croupier.runtime.pool import TaskQueue
 from croupier.runtime.prefetch import Prefetcher
 from croupier.runtime.regions import RESERVE, Arena, OutOfRoom
-from croupier.sources.base import Cancelled, Scan, WindowReader
+from croupier.scans.base import Cancelled, WindowReader
+from croupier.scans.fingerprints import files_of, fingerprint_of, views_of
+from croupier.scans.scan import MixScan, Scan
+from croupier.scans.windows import EpochWindows, Layout
 
 
 class _Part(NamedTuple):
@@ -42,23 +46,26 @@ class WindowFeed(Feed):
 
     def __init__(self, scan: Scan, memory: int, interleave: int | None, tensors: bool, background: bool) -> None:
         self._arguments = scan, memory, interleave, tensors, background
-        self.source, self._budget, self._interleave = scan.source(tensors), LoaderBudget(memory), interleave
-        rows, sizes, _, _ = self.source.groups
-        self.length, self.slab_room = int(rows.sum()), self._budget.slabs
-        self.row_bytes, widest = int(sizes.sum()) // (self.length or 1), int((sizes // rows).max(initial=0))
+        self._scan, self._budget, self._interleave, sources = scan, LoaderBudget(memory), interleave, scan.sources()
+        self._decoder = sources[0].decoder(sources, "tensors" if tensors else "arrays")
+        self._mixes, reach = any(isinstance(own, MixScan) for own in scan.walk()), scan.reach()
+        self._layout = Layout(sources, reach, self._mixes, memory, interleave)
+        self.rule, (rows, sizes, _, _) = self._layout.rule, self._layout.figures
+        self.length, self.slab_room = len(scan), self._budget.slabs
+        self.row_bytes, widest = int(sizes.sum()) // (int(rows.sum()) or 1), int((sizes // rows).max(initial=0))
         if widest > memory // 4:
-            name = self.source.name_of(int((sizes // rows).argmax()))
+            source, group = [(c.source, group) for c in reach for group in c.groups][int((sizes // rows).argmax())]
             raise ValueError(
-                f"memory must hold four rows, but is {memory} bytes, and {name!r} has rows of {widest}. Raise it."
+                f"memory must hold four rows, but is {memory} bytes, and {source.name_of(group)!r} has rows of "
+                f"{widest}. Raise it."
             )
-        self.rule = WindowRule(self.source.groups, memory, interleave)
         if interleave and not self.rule.fits and interleave > (most := self.rule.capacity // widest // 2):
             raise ValueError(
                 f"interleave must be at most {most}, half a window's rows, but got {interleave}. Lower it, or "
                 "raise memory."
             )
         self._queue = TaskQueue(1) if background else None
-        self._only_window: Rows | None = None
+        self._only_window: tuple[Rows, Order | None] | None = None  # With its rows' places, if no epoch has others.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WindowFeed, self._arguments
@@ -67,22 +74,34 @@ class WindowFeed(Feed):
     def _old_rule(self) -> Any:
         from croupier.migrations.parquet import OldRule
 
-        return OldRule(self.source, self._budget.memory)
+        return OldRule(self._scan.sources()[0], self._budget.memory)
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
         own = {"memory": self._budget.memory, "interleave": self._interleave}
-        return self.source.fingerprint() | own | {"footers": fingerprint(*self.source.groups[1:])}
+        return fingerprint_of(self._scan) | own | {"footers": fingerprint(*self._layout.figures[1:])}
 
-    def fingerprint(self, rule: int) -> dict[str, Any]:
-        return (self._fingerprint if rule > 1 else self._old_rule.fingerprint()) | {"length": self.length}
+    def fingerprint(self, rule: int, epoch: int) -> dict[str, Any]:
+        if rule == 1 and not self._scan.parts:
+            return self._old_rule.fingerprint() | {"length": self.length}
+        changes = self._scan.changes((epoch + 1) * self.length) if self._mixes else ()
+        return self._fingerprint | {"length": self.length, "mix weights": fingerprint(changes) if changes else None}
+
+    def files(self) -> list[tuple[str, str]]:
+        return files_of(self._scan)
+
+    def views(self) -> list[tuple[str, str]]:
+        return views_of(self._scan)
+
+    def check_sharding(self) -> None:
+        check_seeds(self._scan.walk())
 
     def slabs(self, epoch: Epoch, plan: EpochPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
         if not plan.batches:
             return
         rule: Rule = self.rule if epoch.rule > 1 else self._old_rule
-        windows = rule.windows(epoch.seed)
-        starts = [0, *itertools.accumulate(sum(stop - start for _, start, stop in window) for window in windows)]
+        windows = self._layout.epoch(self._scan.sections(epoch.number), epoch.seed, rule)
+        starts = [0, *itertools.accumulate(windows.lengths)]
         first, last = plan.batch_range(0, 1), plan.batch_range(plan.batches - 1, 1)
         visits: dict[int, list[tuple[int, int]]] = {}  # For each window that this rank needs, its positions in it.
         for start, stop in plan.locate(first.start, last.start + last.size):
@@ -91,12 +110,10 @@ class WindowFeed(Feed):
                 visits.setdefault(number, []).append(
                     (max(start, offset) - offset, min(stop, starts[number + 1]) - offset)
                 )
-        numbers, ranges = list(visits), list(visits.values())
-        orders = (row_order(rule, epoch.seed, n, starts[n + 1] - starts[n]) for n in numbers)
-        reader = self.source.reader(
-            [] if self._only_window and rule.fits else [windows[n] for n in numbers], self._budget
-        )
-        parts = self._parts(reader, [windows[number] for number in numbers], orders, ranges, rule.fits)
+        numbers = [number for number in visits if windows.lengths[number]]
+        ranges = [visits[number] for number in numbers]
+        reader = self._decoder.reader(windows.blocks([] if self._only_window and rule.fits else numbers), self._budget)
+        parts = self._parts(reader, windows, numbers, ranges, rule, epoch.seed)
         ahead = _OneAhead(parts, self._queue)
 
         def segments() -> Iterator[Segment]:
@@ -119,46 +136,54 @@ class WindowFeed(Feed):
     def _parts(
         self,
         reader: WindowReader,
-        windows: list[list[Block]],
-        orders: Iterator[Order],
+        windows: EpochWindows,
+        numbers: list[int],
         ranges: list[list[tuple[int, int]]],
-        fits: bool,
+        rule: Rule,
+        seed: SeedTuple | None,
     ) -> Iterator[_Part]:
         """Read each window whole. One that proves too large is read again for ever fewer of its positions at a time."""
-        row_bytes = self.source.groups.sizes / self.source.groups.rows
-        expected = max(int(sum(row_bytes[group] * (stop - start) for group, start, stop in own)) for own in windows)
-        room = self._budget.only_window if fits else self._budget.window
-        for number, (window, order) in enumerate(zip(windows, orders, strict=True)):
-            length = step = sum(stop - start for _, start, stop in window)
-            start, stop = 0, ranges[number][-1][1]
+        room = self._budget.only_window if rule.fits else self._budget.window
+        for turn, number in enumerate(numbers):
+            contents, length = windows.contents(number), windows.lengths[number]
+            rows, places = self._only_window if rule.fits and self._only_window else (None, None)
+            kept, places = contents.rows() if places is None else (None, places)
+            order = contents.order(None if seed is None else row_order(rule, seed, number, length))
+            order = order if places is IN_ORDER else Then(order, places)
+            if rows is not None:
+                yield _Part(turn, 0, length, rows, order)
+                return
+            start, stop, step = 0, ranges[turn][-1][1], length
             while start < stop:
-                if fits and self._only_window:
-                    yield _Part(number, 0, length, self._only_window, order)
-                    break
                 end = length if step == length else min(stop, start + step)
                 try:
-                    arena = Arena(RESERVE, min(room, expected * 9 // 8), room if end - start > 1 else None)
-                    parts = [_read(reader, arena, number, order, start, end, length)]
+                    arena = Arena(RESERVE, min(room, windows.size * 9 // 8), room if end - start > 1 else None)
+                    if step == length > 1:
+                        parts = [_Part(turn, 0, length, reader.read(turn, arena, kept), order)]
+                    else:
+                        parts = [
+                            _read_part(reader, arena, turn, Span(order, start, end - start), contents.length, kept)
+                        ]
                 except OutOfRoom:
-                    start, step, room = max(start, ranges[number][0][0]), (end - start + 1) // 2, self._budget.window
+                    step = (min(end - start, contents.length) + 1) // 2
+                    start, room = max(start, ranges[turn][0][0]), self._budget.window
                     continue
                 except Cancelled:
                     return
                 finally:
                     arena = None  # type: ignore[assignment]
-                if fits and step == length:
-                    self._only_window = parts[0].rows
+                if rule.fits and step == length > 1:
+                    self._only_window = parts[0].rows, None if self._mixes else places
                 start = end
                 yield parts.pop()
 
 
-def _read(reader: WindowReader, arena: Arena, number: int, order: Order, start: int, stop: int, length: int) -> _Part:
-    if stop - start == length:
-        return _Part(number, 0, length, reader.read(number, arena), order)
-    rows, chosen = Span(order, start, stop - start).array(), np.zeros(length, bool)
-    chosen[rows], ranks = True, arena.empty(rows.shape, rows.dtype)
-    ranks[rows.argsort()] = np.arange(len(rows))
-    return _Part(number, start, stop, reader.read(number, arena, chosen), Lookup(ranks))
+def _read_part(reader: WindowReader, arena: Arena, turn: int, wanted: Span, length: int, kept: Array | None) -> _Part:
+    """Read the rows at some positions of a window, whose blocks have `length` rows of which it has those `kept`."""
+    rows, ranks = np.unique(wanted.array(), return_inverse=True)
+    chosen, table = np.zeros(length, bool), arena.empty(ranks.shape, np.dtype(np.int64))
+    chosen[rows if kept is None else np.flatnonzero(kept)[rows]], table[:] = True, ranks
+    return _Part(turn, wanted.start, wanted.start + len(wanted), reader.read(turn, arena, chosen), Lookup(table))
 
 
 class _OneAhead:

@@ -92,9 +92,9 @@ class Operand:
         shape, values = (len(offsets) - 1, width), self._wrapped(narrow(values, self.half))
         if self.tensor:
             torch = sys.modules["torch"]
-            indices = (
-                torch.from_numpy(part.astype(np.int64, copy=False)).to(values.device) for part in (offsets, columns)
-            )
+            # NumPy gives an empty array a stride of 0, which older releases of torch do not take for contiguous.
+            parts = (torch.from_numpy(part.astype(np.int64, copy=False)) for part in (offsets, columns))
+            indices = (part.as_strided(part.shape, (1,)).to(values.device) for part in parts)
             return torch.sparse_csr_tensor(*indices, values, shape, device=values.device, check_invariants=False)
         if self.half:
             raise TypeError("SciPy's sparse matrices cannot hold float16. Convert to float32, or pass sparse=False.")

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from croupier.kernels.cpu.parquet import tables as t
+from croupier.order.chunks import ChunkIndex
+from croupier.order.masks import mask_between, rows_ranked
 from croupier.order.windows import Block
 from croupier.rows.records import Packer, RecordLayout
 from croupier.runtime.budget import LoaderBudget
@@ -18,7 +20,7 @@ from croupier.runtime.memory import Allocator, Array
 from croupier.runtime.pool import SharedIterator, TaskQueue, is_closing
 from croupier.runtime.regions import Arena, Heap, OutOfRoom
 from croupier.runtime.threads import get_num_threads, serially
-from croupier.sources.base import Cancelled
+from croupier.scans.base import Cancelled
 from croupier.sources.downloads import Downloads, Wanted
 from croupier.sources.parquet.forecast import byte_ranges
 from croupier.sources.parquet.groups import GroupReader
@@ -53,20 +55,20 @@ class BlockReader:
 
     def __init__(
         self,
-        survey: Survey,
+        origins: Sequence[tuple[Survey, Sequence[Target]]],
         layout: RecordLayout,
-        targets: Sequence[Target],
         windows: Sequence[Sequence[Block]],
         budget: LoaderBudget,
         pool: Allocator,
     ) -> None:
-        """`pool` gives the memory for decoding."""
-        self._survey, self._layout, self._targets, self._windows = survey, layout, targets, windows
-        self._columns, self._storage = survey.columns, survey.columns.files.storage
+        """Blocks number the row groups of the surveys in `origins` end to end. `pool` gives the memory for decoding."""
+        self._origins, self._layout, self._windows = origins, layout, windows
+        self._groups = ChunkIndex([len(survey.groups) for survey, _ in origins])
+        self._is_local = all(survey.columns.files.storage.local for survey, _ in origins)
         self._units: dict[Any, Units] = {}
         parks = not all(self._is_entire(block) for window in windows for block in window)
         self._room = budget.pages // 2 if len(windows) == 1 else budget.pages  # An only window may be larger.
-        remote = not self._storage.local and any(windows)
+        remote = not self._is_local and any(windows)
         downloads = remote and any(self._forecast(block, False) for block in windows[0])
         fetching = self._room * (2 if parks else 3) // 4 if downloads else 0
         self._room, self._parking_room = self._room - fetching, 0
@@ -77,7 +79,7 @@ class BlockReader:
         self._scratch = Heap(pool, min(self._room, _MOST_HEAP_BYTES))
         self._parked: dict[tuple[int, int, int], tuple[PageCursor, int]] = {}  # By group, row, and table of leaves.
         self._lock, self._closed, self._parked_bytes = threading.Lock(), False, 0
-        self._downloads = Downloads(self._storage, self._wanted(), fetching) if downloads else None
+        self._downloads = Downloads(self._wanted(), fetching) if downloads else None
 
     def close(self) -> None:
         self._closed = True
@@ -85,14 +87,21 @@ class BlockReader:
             self._downloads.close()
 
     def _is_entire(self, block: Block) -> bool:
-        return block.stop - block.start == self._survey.rows[block.group]
+        survey, _, group = self._origin(block)
+        return bool(block.stop - block.start == survey.rows[group])
+
+    def _origin(self, block: Block) -> tuple[Survey, Sequence[Target], int]:
+        """Return a block's survey, its targets, and the number that its row group has there."""
+        origin, group = self._groups.locate(block.group)
+        return *self._origins[origin], group
 
     def _forecast(self, block: Block, continues: bool) -> dict[int, tuple[int, int]]:
         """Return the bytes that a block will need by leaf, or nothing if the footer cannot tell."""
-        reader, rows = GroupReader(self._columns, self._survey.groups[block.group]), self._survey.rows[block.group]
+        survey, targets, group = self._origin(block)
+        reader, rows = GroupReader(survey.columns, survey.groups[group]), survey.rows[group]
         if rows < reader.rows and not self._is_entire(block):  # The rows that pass a filter may lie anywhere.
             return {}
-        names = {t.source.name for t in self._targets if self._columns.is_stored(reader.group.file, t.source.name)}
+        names = {t.source.name for t in targets if survey.columns.is_stored(reader.group.file, t.source.name)}
         leaves = [leaf for name in names for leaf in reader.file.layout.leaves[name]]
         ranges = byte_ranges(reader.chunks[leaves], block.start / rows, block.stop / rows, continues)
         return {} if ranges is None else dict(zip(leaves, map(tuple, ranges.tolist()), strict=True))
@@ -101,16 +110,18 @@ class BlockReader:
         for before, window in itertools.pairwise([(), *self._windows]):
             ends = {(block.group, block.stop) for block in before}
             for block in window:
-                yield Wanted(block, self._reader(block).file.path, self._forecast(block, block[:2] in ends))
+                reader, ranges = self._reader(block), self._forecast(block, block[:2] in ends)
+                yield Wanted(block, reader.columns.files.storage, reader.file.path, ranges)
 
     def _reader(self, block: Block) -> GroupReader:
-        return GroupReader(self._columns, self._survey.groups[block.group], self._scratch, self._round_bytes)
+        survey, _, group = self._origin(block)
+        return GroupReader(survey.columns, survey.groups[group], self._scratch, self._round_bytes)
 
-    def _units_for(self, reader: GroupReader) -> Units:
-        key = id(reader.file.layout), self._columns.blank_in(reader.group.file), reader.rows.bit_length()
+    def _units_for(self, reader: GroupReader, targets: Sequence[Target]) -> Units:
+        key = id(targets), id(reader.file.layout), reader.columns.blank_in(reader.group.file), reader.rows.bit_length()
         if key not in self._units:
-            with self._columns.files.naming(reader.file):
-                self._units[key] = Units(reader, self._layout, self._targets, _ROUNDS_IN_STRIP * self._round_bytes)
+            with reader.columns.files.naming(reader.file):
+                self._units[key] = Units(reader, self._layout, targets, _ROUNDS_IN_STRIP * self._round_bytes)
         return self._units[key]
 
     def read(self, number: int, arena: Arena, chosen: Array | None = None) -> Any:
@@ -118,35 +129,42 @@ class BlockReader:
         blocks = self._windows[number]
         starts = list(itertools.accumulate((stop - start for _, start, stop in blocks), initial=0))
         packer = Packer(self._layout, starts[-1] if chosen is None else int(np.count_nonzero(chosen)), arena)
-        masks = self._survey.masks([block.group for block in blocks])
+        origins = [self._origin(block)[::2] for block in blocks]
+        by_survey: dict[Survey, list[int]] = {}
+        for survey, group in origins:
+            by_survey.setdefault(survey, []).append(group)
+        found = {survey: iter(survey.masks(groups)) for survey, groups in by_survey.items()}
+        masks = [next(found[survey]) for survey, _ in origins]
         following = {block[:2] for window in self._windows[number + 1 : number + 2] for block in window}
         jobs, at = list[_Job](), 0
         for block, mask, start in zip(blocks, masks, starts, strict=False):
             rows = _stored_rows(block, mask, None if chosen is None else chosen[start:][: block.stop - block.start], at)
             at += rows.length
             if rows.start < rows.stop:
-                jobs += self._jobs(block, rows, chosen is None and (block.group, block.stop) in following, len(blocks))
+                jobs += self._jobs(block, rows, (block.group, block.stop) in following, len(blocks))
         self._run(jobs, packer)
         self._parked = {key: entry for key, entry in self._parked.items() if key[:2] in following}
         self._parked_bytes = sum(size for _, size in self._parked.values())
-        files = self._columns.files
-        files.check_unchanged([files.files[i] for i in {self._survey.groups[block.group].file for block in blocks}])
+        for survey, groups in by_survey.items():
+            files = survey.columns.files
+            files.check_unchanged([files.files[number] for number in {survey.groups[group].file for group in groups}])
         return packer.table()
 
     def _jobs(self, block: Block, rows: RowRange, goes_on: bool, blocks: int) -> Iterator[_Job]:
         """Yield a job for each unit, or several where the threads would otherwise have too few."""
         reader = self._reader(block)
-        units = self._units_for(reader).of(rows.stop - rows.start)
+        all_units = self._units_for(reader, self._origin(block)[1])
+        units = all_units.of(rows.stop - rows.start)
         if reader.file.version.size <= self._round_bytes:
             yield from (_Job(block, reader, unit, rows, goes_on) for unit in units)
             return
         share, wanted = (rows.stop - rows.start) / reader.rows, -(-3 * get_num_threads() // blocks)
         raw, pages = reader.chunks[:, [t.CHUNK_RAW_SIZE, t.CHUNK_PAGES]].T.tolist()
-        held, total = page_bytes(reader.chunks, 0).tolist(), sum(raw[leaf] for leaf in self._units_for(reader).leaves)
+        held, total = page_bytes(reader.chunks, 0).tolist(), sum(raw[leaf] for leaf in all_units.leaves)
         for unit in units:
             bundles = [table[:, t.LEAF_NUMBER].tolist() for table in unit.tables] or [[]]
             size, parts = sum(raw[leaf] for bundle in bundles for leaf in bundle), 1
-            if size and self._storage.local:
+            if size and self._is_local:
                 most = share * pages[max(itertools.chain(*bundles), key=raw.__getitem__)] / _LEAST_JOB_PAGES
                 parts = max(1, int(min(wanted * size / total + 0.5, most, share * size / self._round_bytes)))
             most_held = max(sum(held[leaf] for leaf in bundle) for bundle in bundles)
@@ -158,7 +176,7 @@ class BlockReader:
     def _run(self, jobs: list[_Job], packer: Packer) -> None:
         """Do the jobs on as many threads as the budget has room for. Those that wait for a store need no core."""
         each = max([_ROUNDS_IN_JOB * self._round_bytes, *(job.held for job in jobs)])
-        blocks = () if self._storage.local else {job.block for job in jobs}
+        blocks = () if self._is_local else {job.block for job in jobs}
         late = {block for block in blocks if not (self._downloads and self._forecast(block, False))}
         waiting = sum(job.block in late for job in jobs)
         room = self._room // 3 if waiting else self._room  # Fetching a page again costs more than decompressing it.
@@ -207,13 +225,14 @@ class BlockReader:
     def _do(self, job: _Job, packer: Packer) -> Iterator[None]:
         block, reader, rows, open_cursors = job.block, copy.copy(job.reader), job.rows, dict[int, PageCursor]()
         if self._downloads:
-            reader.access = reader.access._replace(fetch=partial(self._downloads.read_into, block, reader.file.path))
+            reader.access = reader.access._replace(fetch=partial(self._downloads.read_into, block, reader.access.fetch))
         if job.unit.has_text and self._layout.by_reference and rows.chosen is None:
             reader.access = reader.access._replace(text_room=packer.arena)
 
         @contextlib.contextmanager
         def cursors(leaves: Array, stop: int) -> Iterator[PageCursor]:
             cursor = open_cursors.pop(id(leaves), None) or self._cursor(job, leaves)
+            cursor.recoders = job.unit.recoders(leaves)
             yield cursor
             if len(job.unit.tables) > 1 if stop < rows.stop else job.goes_on:
                 cursor.park(stop, self._scratch)
@@ -225,7 +244,7 @@ class BlockReader:
                         self._parked[block.group, block.stop, id(leaves)] = cursor, size
                         self._parked_bytes += size
 
-        with self._columns.files.naming(reader.file):
+        with reader.columns.files.naming(reader.file):
             yield from job.unit.pack(reader, cursors, rows, packer)
 
     def _cursor(self, job: _Job, leaves: Array) -> PageCursor:
@@ -241,24 +260,20 @@ class BlockReader:
                 return cursor
         if rows.stop - rows.start == reader.rows:
             return reader.cursor(leaves)
-        key = group, leaves[:, t.LEAF_NUMBER].tobytes()
-        return reader.cursor(leaves, self._survey.remembered(key, partial(PageIndex, len(leaves))))
+        (survey, _, group), numbers = self._origin(job.block), leaves[:, t.LEAF_NUMBER].tobytes()
+        key = group, numbers
+        return reader.cursor(leaves, survey.remembered(key, partial(PageIndex, len(leaves))))
 
 
 def _stored_rows(block: Block, passing: Array | None, chosen: Array | None, at: int) -> RowRange:
     """Return the stored rows that a block stands for, given its group's bits for a filter and its own rows' mask."""
-    if passing is None and chosen is None:
-        return RowRange(block.start, block.stop, None, at)
-    if passing is None:
-        numbers = np.arange(block.start, block.stop)
-    else:
-        counts = np.bitwise_count(passing).cumsum(dtype=np.int64)
-        first, last = counts.searchsorted([block.start, block.stop - 1], "right").tolist()
-        numbers = 8 * first + np.flatnonzero(np.unpackbits(passing[first : last + 1]))
-        numbers = numbers[block.start - (counts[first - 1] if first else 0) :][: block.stop - block.start]
-    numbers = numbers if chosen is None else numbers[chosen]
-    if not len(numbers):
-        return RowRange(0, 0, None, at)
-    mask = np.zeros(numbers[-1] + 1 - numbers[0], bool)
-    mask[numbers - numbers[0]] = True
-    return RowRange(int(numbers[0]), int(numbers[-1]) + 1, None if len(numbers) == len(mask) else mask, at)
+    start, stop, mask = block.start, block.stop, chosen
+    if passing is not None:
+        start, last = rows_ranked(passing, [start, stop - 1])
+        mask = mask_between(passing, start, stop := last + 1)
+        if chosen is not None:
+            mask[mask.copy()] = chosen
+    if mask is None or not mask.any():
+        return RowRange(start, stop if mask is None else start, None, at)
+    first, last = int(mask.argmax()), len(mask) - int(mask[::-1].argmax())
+    return RowRange(start + first, start + last, None if mask[first:last].all() else mask[first:last], at)

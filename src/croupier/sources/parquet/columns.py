@@ -1,149 +1,178 @@
 """What each column of a batch will be. It is chosen once, for the whole data set."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from croupier.rows.arrow_types import plain_type
-from croupier.rows.numeric import element_type, fill_value, is_spark_vector, needs_fill, numbers_in
-from croupier.runtime.arguments import check_int
+from croupier.rows.casts import cast_flat, map_elements, with_element
+from croupier.rows.numeric import Numbers, element_type, fill_value, is_spark_vector, needs_fill, numbers_in
 from croupier.sources.parquet.widening import exact_common_dtype
+
+_ID = np.dtype(np.int64)
 
 
 class Part(NamedTuple):
     """A part is a column of the files, as a part of a batch's column."""
 
-    name: str
+    field: Any
+    kind: Any
+    """This is its type once `convert` has been applied to what is read."""
     dtype: np.dtype[Any] | None
-    """Of its numbers, if it has nothing else."""
+    """This is that of its numbers, if it has nothing else."""
     shape: tuple[int, ...] | None
-    """Of a row, if the column can be an array."""
+    """This is that of a row, if the column can be an array."""
     fill: Any
+    convert: Callable[[Any], Any] | None = None
+    encoder: Any = None
 
 
 class Column(NamedTuple):
-    """This describes a column of a batch."""
+    """This describes a column of a batch, as a window holds it."""
 
     name: str
-    sources: tuple[Part, ...]
+    parts: tuple[Part, ...]
     dtype: np.dtype[Any] | None
-    """`None` for an Arrow array."""
+    """This is `None` for an Arrow array."""
     shape: tuple[int, ...] = ()
+    late: np.dtype[Any] | None = None
+    """It is cast to this wider type only when it is gathered, so that it takes no more room in a window."""
+    is_cast: bool = False
+    """This says whether the caller has asked for `dtype`, which may then round."""
 
+    @property
+    def kind(self) -> Any:
+        kind = self.parts[0].kind
+        return kind.value_type if pa.types.is_dictionary(kind) else kind
 
-class Selection:
-    """A selection holds the `columns`, `shapes` and `fill_null` arguments."""
-
-    def __init__(self, columns: Any, shapes: Any, fill_null: Any, everything: Sequence[str]) -> None:
-        if columns is None:
-            columns = everything
-        if not isinstance(columns, Mapping):
-            columns = [columns] if isinstance(columns, str) else list(columns)
-            if len(set(columns)) < len(columns):
-                raise ValueError(f"columns names {max(columns, key=columns.count)!r} twice. Name each column once.")
-            columns = {name: name for name in columns}
-        self.columns = {key: value if isinstance(value, str) else tuple(value) for key, value in columns.items()}
-        if not self.columns or not all(map(len, (v for v in self.columns.values() if not isinstance(v, str)))):
-            raise ValueError(f"columns must name at least one column in each entry, but got {columns!r:.80}.")
-        self.names = list(dict.fromkeys(name for value in self.columns.values() for name in _names(value)))
-        self._shapes = {
-            name: tuple(check_int(f"shapes[{name!r}]", size, 1) for size in (shape if np.iterable(shape) else (shape,)))
-            for name, shape in self._by_column("shapes", shapes or {}).items()
-        }
-        self._fills = self._by_column("fill_null", fill_null) if isinstance(fill_null, Mapping) else {}
-        self._fill = None if isinstance(fill_null, Mapping) else fill_null
-
-    def _by_column(self, argument: str, given: Any) -> dict[str, Any]:
-        """Entries may name a column of the files, or one of the batch."""
-        if not isinstance(given, Mapping):
-            raise TypeError(f"{argument} must be a dict by column, but got {given!r:.80}.")
-        found: dict[str, Any] = {}
-        for key, value in given.items():
-            if key not in self.names and key not in self.columns:
-                raise ValueError(f"{argument} names {key!r}, which is not among the chosen columns. Correct the name.")
-            found |= dict.fromkeys([key] if key in self.names else _names(self.columns[key]), value)
-        return found
-
-    def sources(self, schema: Any) -> dict[str, Part]:
-        return {field.name: self._source(field) for field in schema}
-
-    def _source(self, field: Any) -> Part:
-        name, numbers = field.name, numbers_in(plain_type(field.type))
-        shape = self._shapes.get(name)
-        if shape is not None and is_spark_vector(field.type):
-            numbers = numbers_in(field.type["values"].type)
-        if shape is not None:
-            levels = () if numbers is None else numbers.sizes
-            if (
-                not levels
-                or len(levels) > len(shape)
-                or (numbers and numbers.shape and math.prod(numbers.shape) != math.prod(shape))
-            ):
-                raise ValueError(f"shapes gives {name!r} the shape {shape}, which its type, {field.type}, cannot have.")
-        numeric = numbers is not None or pa.types.is_decimal(element_type(field.type))
-        fill = self._fills.get(name, self._fill if numeric else None)
-        if fill is not None and not _holds(field.type, numbers, fill):
-            raise ValueError(
-                f"fill_null is {fill!r} for column {name!r}, whose type, {field.type}, cannot hold that exactly. "
-                "Give a dict with a value for each column that needs one."
-            )
-        if numbers is None:
-            return Part(name, None, None, fill)
-        return Part(name, numbers.dtype, shape or numbers.shape, fill)
-
-    def null_checks(self, schema: Any, tensors: bool) -> frozenset[str]:
-        """The columns whose nulls, if there are any, decide what they become."""
-        return frozenset(
-            name
-            for name, (_, dtype, shape, fill) in self.sources(schema).items()
-            if dtype is not None and fill is None
-            if (dtype.kind != "f" if shape is not None else tensors and _is_ragged(schema.field(name).type))
+    @property
+    def stays_in_lists(self) -> bool:
+        """Lists that become a matrix as they are do so only when they are gathered, which spares a copy."""
+        return (
+            len(self.parts) == 1
+            and bool(self.shape)
+            and bool(self.parts[0].shape)
+            and self.dtype == self.parts[0].dtype
         )
 
-    def resolve(self, schema: Any, nullable: frozenset[str], tensors: bool) -> list[Column]:
-        if tensors and nullable:
-            raise needs_fill(min(nullable))
-        sources, resolved = self.sources(schema), []
-        for key, value in self.columns.items():
-            parts = tuple(sources[name] for name in _names(value))
-            dtypes = {part.name: part.dtype for part in parts if part.shape is not None}
-            if isinstance(value, str):
-                dense = value in dtypes and value not in nullable
-                resolved.append(Column(key, parts, dtypes[value] if dense else None, parts[0].shape or ()))
-            else:
-                resolved.append(_stacked(key, parts, dtypes, nullable, schema))
-        return resolved
 
+class Request(NamedTuple):
+    """A request has what the caller has asked of a column of the files, within the batch's column `key`."""
 
-def _is_ragged(kind: Any) -> bool:
-    numbers = numbers_in(kind)
-    return numbers is not None and None not in numbers.sizes[1:]
+    key: str
+    field: Any
+    is_stacked: bool = False
+    shape: tuple[int, ...] | None = None
+    fill: Any = None
+    fill_for_numbers: Any = None
+    dtype: np.dtype[Any] | None = None
+    encoder: Any = None
 
+    def part(self, converts: bool = False) -> Part:
+        """Return what it becomes. With `converts`, even numbers are cast while they are Arrow arrays."""
+        name, kind, fill, convert = self.field.name, self.field.type, self.fill, None
+        element, numbers = element_type(kind), numbers_of(plain_type(kind), self.shape)
+        if self.encoder is not None:
+            self._check_fill(kind, numbers, fill)
+            fill = 0 if fill is None else self.encoder.encoded(pa.array([fill], element))[0].as_py()
+            kind, convert = with_element(kind, pa.from_numpy_dtype(self.encoder.dtype)), self.encoder.encoded
+        elif fill is None and (numbers or self.dtype is not None or pa.types.is_decimal(element)):
+            fill = self.fill_for_numbers
+        if self.dtype is not None and self.encoder is None:
+            if not (numbers or pa.types.is_decimal(element) or pa.types.is_temporal(element)):
+                raise TypeError(
+                    f"dtypes can cast numbers, decimals and times, but {name!r} is {kind}. For text, use encode."
+                )
+            if converts or numbers is None or (fill is not None and not holds(kind, numbers, fill)):
+                kind, convert = (
+                    with_element(kind, pa.from_numpy_dtype(self.dtype)),
+                    partial(cast_flat, self.dtype, self.key),
+                )
+        if convert is not None:  # A tensor keeps its shape, which the lists that store it do not show.
+            own: Any = numbers_in(kind)
+            numbers = own._replace(sizes=numbers.sizes) if numbers else own
+        self._check_shape(numbers)
+        self._check_fill(kind, numbers, fill)
+        shape, dtype = (self.shape or numbers.shape, numbers.dtype) if numbers else (None, None)
+        return Part(self.field, kind, dtype, shape, fill, convert and partial(map_elements, convert), self.encoder)
 
-def _names(value: str | tuple[str, ...]) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else value
-
-
-def _stacked(
-    key: str, parts: tuple[Part, ...], dtypes: dict[str, Any], nullable: frozenset[str], schema: Any
-) -> Column:
-    for part in parts:
-        if part.name not in dtypes:
-            kind = schema.field(part.name).type
+    def _check_shape(self, numbers: Numbers | None) -> None:
+        shape, levels = self.shape, () if numbers is None else numbers.sizes
+        if shape is not None and (
+            not 0 < len(levels) <= len(shape)
+            or (numbers and numbers.shape and math.prod(numbers.shape) != math.prod(shape))
+        ):
             raise ValueError(
-                f"columns[{key!r}] cannot stack {part.name!r}, which is {kind}. Give it an entry of its own."
+                f"shapes gives {self.field.name!r} the shape {shape}, which its type, {self.field.type}, cannot have."
             )
-        if part.name in nullable:
-            raise needs_fill(part.name)
-    # Without a type that holds all values, each is checked as it is read.
-    dtype = exact_common_dtype(list(dtypes.values())) or np.dtype(np.float64)
-    return Column(key, parts, dtype, (sum(math.prod(part.shape or ()) for part in parts),))
+
+    def _check_fill(self, kind: Any, numbers: Numbers | None, fill: Any) -> None:
+        if fill is not None and not holds(kind, numbers, fill):
+            raise ValueError(
+                f"fill_null is {fill!r} for column {self.field.name!r}, whose type, {kind}, cannot hold that exactly. "
+                "Give a dict with a value for each column that needs one."
+            )
+
+    def keeps_nulls(self, form: str) -> bool:
+        """Return whether it stays in Arrow whether or not it has nulls."""
+        return form == "arrow" and not self.is_stacked and self.shape is None and self.part().fill is None
+
+    def minds_nulls(self, form: str, converts: bool = False) -> bool:
+        """Return whether a null would keep it from being an array or a tensor."""
+        _, kind, dtype, shape, fill, _, _ = self.part(converts)
+        if dtype is None or fill is not None or self.keeps_nulls(form):
+            return False
+        numbers: Any = numbers_in(kind)
+        return dtype.kind != "f" if shape is not None else form == "tensors" and None not in numbers.sizes[1:]
 
 
-def _holds(kind: Any, numbers: Any, fill: Any) -> bool:
+def numbers_of(kind: Any, shape: tuple[int, ...] | None) -> Numbers | None:
+    return numbers_in(kind["values"].type if shape is not None and is_spark_vector(kind) else kind)
+
+
+def column_of(
+    requests: Sequence[Request], nullable: Collection[str], form: str, in_arrow: bool = False, early: bool = False
+) -> Column:
+    """Return a batch's column. Another scan may need it to be `in_arrow`, or to be cast `early`, as it is read."""
+    key, wanted, is_stacked = requests[0].key, requests[0].dtype, requests[0].is_stacked
+    parts = []
+    for request in requests:
+        has_nulls = request.field.name in nullable and request.minds_nulls(form)
+        converts = has_nulls and wanted is not None and wanted.kind == "f"  # A null then becomes NaN.
+        parts.append(part := request.part(converts))
+        if is_stacked and part.shape is None:
+            raise ValueError(
+                f"columns[{key!r}] cannot stack {part.field.name!r}, which is {part.field.type}. Give it an entry of "
+                "its own, or make numbers of it with dtypes or encode."
+            )
+        if has_nulls and request.minds_nulls(form, converts):
+            if is_stacked or form == "tensors":
+                raise needs_fill(request.field.name)
+            in_arrow = True
+        in_arrow |= part.shape is None or request.keeps_nulls(form)
+    if (first := parts[0]).dtype is None:
+        return Column(key, (first,), None)
+    own = common_dtype([part.dtype for part in parts])
+    final = wanted or common_dtype([_ID if part.encoder else part.dtype for part in parts])
+    is_late = final != own and ((final.itemsize > own.itemsize and not early) or bool(in_arrow and first.encoder))
+    shape = (sum(math.prod(part.shape or ()) for part in parts),) if is_stacked else first.shape or ()
+    if is_late:
+        return Column(key, tuple(parts), None if in_arrow else own, shape, late=final)
+    if in_arrow:
+        return Column(key, (first if final == own else requests[0].part(converts=True),), None, shape)
+    return Column(key, tuple(parts), final, shape, is_cast=wanted is not None)
+
+
+def common_dtype(dtypes: Sequence[Any]) -> np.dtype[Any]:
+    """Return the type of some stacked columns. If it does not hold all their values, each is checked as it is read."""
+    return exact_common_dtype(dtypes) or np.dtype(np.float64)
+
+
+def holds(kind: Any, numbers: Any, fill: Any) -> bool:
     try:
         if numbers is None:
             return bool(fill_value(element_type(kind), fill).is_valid)

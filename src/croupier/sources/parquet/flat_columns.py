@@ -17,6 +17,7 @@ from croupier.rows.text_references import is_referenced
 from croupier.runtime.memory import Array, address
 from croupier.sources.parquet.groups import GroupReader
 from croupier.sources.parquet.leaves import Decoded, is_stored_as_it_is, leaf_row
+from croupier.sources.parquet.recoding import Recoder
 from croupier.sources.parquet.targets import Cursors, RowRange, Target
 
 _BYTE, _FLAGS = np.dtype(np.uint8), np.dtype(np.uint16)
@@ -26,19 +27,31 @@ class FlatLeaf(NamedTuple):
     target: Target
     row: list[int]
     """This is its row for the kernels' table."""
+    kind: Any
+    """This is the Arrow type of its cells."""
+    recoder: Recoder | None = None
 
 
 def as_flat(reader: GroupReader, layout: RecordLayout, target: Target) -> FlatLeaf | None:
-    source, file = target.source, reader.file
-    in_records = target.name in layout.fields and target.encode is None and not source.type.num_fields
+    source, file, encoder = target.source, reader.file, target.encoder
+    in_records = target.name in layout.fields and (encoder or not target.convert) and not source.type.num_fields
     if not in_records or not reader.columns.is_stored(reader.group.file, source.name):
         return None
     own = plain_type(reader.columns.own_field(reader.group.file, source.name).type)
     if own != source.type and not (is_referenced(own) and is_referenced(source.type)):
         return None
     leaf = file.layout.leaves[source.name][0]
-    row = leaf_row(leaf, file.layout.stored.column(leaf), own, 0, target.fill if is_number(own) else None)
-    return FlatLeaf(target, row) if is_stored_as_it_is(row, own) and not row[t.LEAF_REPETITION] else None
+    row = leaf_row(
+        leaf, file.layout.stored.column(leaf), own, 0, target.fill if is_number(own) and not encoder else None
+    )
+    if not is_stored_as_it_is(row, own) or row[t.LEAF_REPETITION]:
+        return None
+    if encoder is None:
+        return FlatLeaf(target, row, source.type)
+    recoder, width = Recoder(np.array(row), pa.types.is_unsigned_integer(own), encoder), encoder.dtype.itemsize
+    row[t.LEAF_TYPE], row[t.LEAF_FILL] = t.INT32 if width == 4 else t.INT64, target.fill
+    row[t.LEAF_WIDTH] = row[t.LEAF_CELL_WIDTH] = width
+    return FlatLeaf(target, row, pa.from_numpy_dtype(encoder.dtype), recoder)
 
 
 class FlatColumns:
@@ -56,10 +69,12 @@ class FlatColumns:
         self._texts = [bool((table[:, t.LEAF_TYPE] == t.BYTE_ARRAY).any()) for table in tables]
         self.has_text, self._casts = any(self._texts), list[tuple[int, np.dtype[Any]]]()
         self._masks: dict[int, int] = {}  # For each record with flags, the bits that belong to these columns.
+        self._recoders = [{n: leaf.recoder for n, leaf in enumerate(bundle) if leaf.recoder} for bundle in bundles]
+        kinds = [leaf.kind for bundle in bundles for leaf in bundle]
         places, used = [target.place(layout) for target in self._targets], Counter[int]()
         self._flags = np.zeros((len(places), 2), np.int64)  # For each leaf, its column of flags and its bit there.
         for number, (target, (record, _, width)) in enumerate(zip(self._targets, places, strict=True)):
-            field, kind = layout.fields[target.name], target.source.type
+            field, kind = layout.fields[target.name], kinds[number]
             used[record] += width
             if field.flagged:
                 self._masks[record] = self._masks.get(record, 0) | (bit := 1 << layout.bits[target.name])
@@ -75,6 +90,10 @@ class FlatColumns:
             [leaf.row[t.LEAF_CELL_WIDTH] for b in bundles for leaf in b] + [_FLAGS.itemsize] * len(flags)
         )
         self.strip_rows = max(1, strip_bytes // int(self._widths.sum()))
+
+    def recoders(self, table: Array) -> dict[int, Recoder]:
+        """Return the recoders of one of its tables, by row."""
+        return next(recoders for own, recoders in zip(self.tables, self._recoders, strict=True) if own is table)
 
     def pack(self, reader: GroupReader, cursors: Cursors, rows: RowRange, packer: Packer) -> Iterator[None]:
         """Pack the rows, and yield after each round."""

@@ -13,7 +13,7 @@ from croupier.rows.arrow_types import has_text, view_of
 from croupier.rows.numeric import as_dense, validity
 from croupier.rows.records import Packer, table_of
 from croupier.rows.text_references import is_referenced, references_in, resolved, with_text_in
-from croupier.runtime.memory import FRESH, address
+from croupier.runtime.memory import FRESH, Array, address
 from croupier.sources.parquet.groups import GroupReader
 from croupier.sources.parquet.targets import Cursors, RowRange, Target
 
@@ -26,12 +26,16 @@ class OtherColumn:
     def __init__(self, reader: GroupReader, targets: list[Target]) -> None:
         self._targets, self._source = targets, targets[0].source
         self.tables = [nesting.table] if (nesting := reader.nesting(self._source)) else []
-        self.has_text = has_text(self._source.type)
+        self.has_text = has_text(self._source.type) and not all(target.convert for target in targets)
+        """This says whether any text is kept."""
+
+    def recoders(self, table: Array) -> dict[int, Any]:
+        return {}
 
     def pack(self, reader: GroupReader, cursors: Cursors, rows: RowRange, packer: Packer) -> Iterator[None]:
         """Pack the rows, and yield after each round."""
         layout, start, at = packer.layout, rows.start, rows.at
-        loose = any(target.name in layout.loose for target in self._targets)
+        loose = any(target.name in layout.loose and not target.convert for target in self._targets)
         stays = loose and (layout.by_reference or not self.has_text)  # Whether what is decoded is what is kept.
         arena = packer.arena if stays and rows.chosen is None else None
         with cursors(self.tables[0], rows.stop) if self.tables else nullcontext() as cursor:
@@ -55,13 +59,16 @@ class OtherColumn:
 
     def _store(self, array: Any, target: Target, at: int, packer: Packer) -> None:
         layout, kind = packer.layout, self._source.type
+        if target.convert is not None:
+            array = target.convert(array)
+            kind = array.type
         if target.name in layout.loose:
             if target.shape:
                 self._check_shape(array, target)
+            if target.convert is not None:  # It may share buffers with what was decoded, whose memory is reused.
+                array = ArrowRows(array).take(np.arange(len(array)), packer.arena)
             return packer.add(target.name, at, array if layout.by_reference else resolved(array, kind, packer.arena))
         field = layout.fields[target.name]
-        if target.encode is not None:
-            array = target.encode(resolved(array, kind, FRESH))
         if field.kind is None:
             cells = target.widened(
                 as_dense(resolved(array, kind, FRESH), target.shape, target.fill, self._source.name), layout

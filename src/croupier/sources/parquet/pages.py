@@ -18,6 +18,7 @@ from croupier.runtime.memory import Allocator, Array, address
 from croupier.sources.parquet import codecs, encodings
 from croupier.sources.parquet.errors import check
 from croupier.sources.parquet.index import Fetch, PageIndex
+from croupier.sources.parquet.recoding import Recoder
 
 _BYTE = np.dtype(np.uint8)
 _NO_PAGES = np.empty((0, t.PAGE_COLUMNS), np.int64)
@@ -47,6 +48,8 @@ class PageCursor:
         self._row_bytes = kernels.start_leaves(self.leaves, chunks, whole_rows) / rows
         self._homes: dict[int, Array] = {}  # These hold the pages, except for those in a job's `text_room`.
         self._lacks_dictionary = False
+        self.recoders: dict[int, Recoder] = {}
+        """The leaves with these rows get ids in place of their values."""
         self.row = 0
         """The cursor has been asked for the rows before this one."""
 
@@ -121,8 +124,15 @@ class PageCursor:
             self._homes[address(out)] = out
         check(open_pages(leaves, pages))
         for page in pages[:, t.PAGE_TAKEN_VALUES].nonzero()[0].tolist() if needs & HAS_OTHER_ENCODINGS else ():
-            plain = encodings.make_plain(leaves[pages[page, t.PAGE_LEAF]], pages[page])
+            recoder = self.recoders.get(leaf := int(pages[page, t.PAGE_LEAF]))
+            plain = encodings.make_plain(recoder.leaf if recoder else leaves[leaf], pages[page])
             self._homes[address(plain)] = plain
+        if self.recoders:
+            has_values = (pages[:, t.PAGE_KIND] == t.DICTIONARY_PAGE) | (pages[:, t.PAGE_ENCODING] == t.PLAIN)
+            for page in np.flatnonzero(has_values & (pages[:, t.PAGE_BODY] != 0)).tolist():
+                if recoder := self.recoders.get(int(pages[page, t.PAGE_LEAF])):
+                    ids = recoder.recode(pages[page], access.scratch)
+                    self._homes[address(ids)] = ids
         return pages
 
     def _load_dictionaries(self, row: int, access: Access) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -41,6 +42,8 @@ class Columns:
         self.names = [name for name in stored | files.partitions if name not in dropped]
         self.in_nanoseconds: set[str] = set()
         """The columns whose INT96 timestamps are read as nanoseconds."""
+        self.row_index: str | None = None
+        """This names a column that has each row's number in the files."""
         self._partial, self._fields = partial, dict[str, Any]()
         self._blank: dict[str, set[int]] = {}
         self.plans: dict[Any, Any] = {}
@@ -54,6 +57,10 @@ class Columns:
         """For each file, the column that a pandas range index stands for, with its labels."""
         found = self.files.each(self.files.range_index, self.files.files)
         return [index and (UNNAMED_INDEX if index[0] is None else index[0], index[1]) for index in found]
+
+    @cached_property
+    def _first_rows(self) -> list[int]:
+        return list(itertools.accumulate((sum(file.group_rows) for file in self.files.files), initial=0))
 
     def schema(self, names: Sequence[str]) -> Any:
         """Return the schema of some columns. Files that disagree on them are an error."""
@@ -105,6 +112,8 @@ class Columns:
 
     def supplied(self, number: int, field: Any, start: int, count: int) -> Any:
         """Return a file's values for a column that it does not store, from its row `start` on."""
+        if field.name == self.row_index:
+            return as_int64_array(np.arange(start, start + count) + self._first_rows[number])
         if field.name in self.files.partitions:
             value = self.files.partitions[field.name].slice(number, 1)
             return pa.repeat((value if value.type == field.type else value.cast("string").cast(field.type))[0], count)

@@ -4,13 +4,15 @@ The footers say nearly all of it. Only a filter's columns are read, and those wh
 """
 
 import copy
+import itertools
 import threading
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from croupier.kernels.cpu.parquet import tables as t
+from croupier.order.masks import mask_between
 from croupier.order.seeds import fingerprint
 from croupier.order.windows import GroupSizes
 from croupier.rows.arrow_types import is_number
@@ -145,17 +147,13 @@ class Survey:
         return frozenset(found)
 
     def _has_nulls(self, number: int, field: Any) -> bool:
-        (bits,), done, reader = self.masks([number]), 0, GroupReader(self.columns, self.groups[number])
         constant = field.name in self.columns.files.partitions
-        for array in reader.arrays(field, 0, 1 if constant else None):
-            mask = (
-                None
-                if bits is None or constant
-                else np.unpackbits(bits[done // 8 :][: len(array) // 8 + 2])[done % 8 :]
-            )
-            done += len(array)
-            if has_nulls(array) and (
-                mask is None or has_nulls(rows_of(array).take(np.flatnonzero(mask[: len(array)])))
-            ):
-                return True
-        return False
+        return any(map(has_nulls, itertools.islice(self.values(number, field), 1 if constant else None)))
+
+    def values(self, number: int, field: Any) -> Iterator[Any]:
+        """Yield a column's values in the rows of a group that pass, as Arrow arrays that are not empty."""
+        (bits,), done = self.masks([number]), 0
+        for array in GroupReader(self.columns, self.groups[number]).arrays(field):
+            mask, done = None if bits is None else mask_between(bits, done, done + len(array)), done + len(array)
+            if mask is None or mask.any():
+                yield array if mask is None else rows_of(array).take(np.flatnonzero(mask))

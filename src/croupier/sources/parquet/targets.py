@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from croupier.rows.casts import cast
 from croupier.rows.records import RecordLayout
 from croupier.runtime.memory import Array
 from croupier.sources.parquet.pages import PageCursor
@@ -21,8 +22,12 @@ class Target(NamedTuple):
     shape: tuple[int, ...] = ()
     fill: Any = None
     """These two say how the column becomes a NumPy array, if its field is one."""
-    encode: Callable[[Any], Any] | None = None
-    """This turns an Arrow array into the one that is stored."""
+    convert: Callable[[Any], Any] | None = None
+    """This turns an Arrow array, with its text by reference, into the one that is stored."""
+    encoder: Any = None
+    """If `convert` makes ids, this can do so for whole pages."""
+    is_cast: bool = False
+    """This says whether the caller has asked for the type of its field."""
 
     def place(self, layout: RecordLayout) -> tuple[int, int, int]:
         """Return its record, its offset in that, and its width."""
@@ -31,13 +36,15 @@ class Target(NamedTuple):
 
     def widened(self, values: Array, layout: RecordLayout) -> Array:
         """Return its values in the type of its field, which they may share with other columns."""
+        if self.is_cast:
+            return cast(values, layout.fields[self.name].dtype, self.name)
         wide = values.astype(layout.fields[self.name].dtype, copy=False)
         if values.dtype.kind in "iu" and values.itemsize == 8 and wide.dtype.kind == "f":
             suspects = np.abs(wide) >= 2**53
             if values[suspects].tolist() != wide[suspects].tolist():
                 raise ValueError(
                     f"columns[{self.name!r}] stacks {self.source.name!r} as {wide.dtype}, which cannot hold all its "
-                    "values exactly. Give that column an entry of its own."
+                    "values exactly. Give that column an entry of its own, or allow rounding with dtypes."
                 )
         return wide
 

@@ -1,0 +1,85 @@
+"""What a file format has to offer, for its data to be split, mixed and dealt."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from croupier.order.windows import Block, GroupSizes
+from croupier.rows.base import Rows
+from croupier.runtime.budget import LoaderBudget
+from croupier.runtime.memory import Array
+from croupier.runtime.regions import Arena
+
+T = TypeVar("T")
+
+
+class Cancelled(Exception):
+    """A reader was closed while it read."""
+
+
+class WindowReader(Protocol):
+    """A reader serves one pass, which reads its windows in their order."""
+
+    def read(self, number: int, arena: Arena, chosen: Array | None = None) -> Rows:
+        """Return a window's rows, block after block, or those that the mask `chosen` picks, in an arena's memory.
+
+        The arena raises `OutOfRoom` at its limit. The feed then asks for the same window again, with fewer rows chosen.
+        """
+
+    def close(self) -> None:
+        """Give up the work in progress, whose result nobody wants any more."""
+
+
+class Decoder(Protocol):
+    """A decoder reads several sources into one kind of batch. It numbers their row groups end to end."""
+
+    def reader(self, windows: Sequence[Sequence[Block]], budget: LoaderBudget) -> WindowReader: ...
+
+
+class Source(Protocol):
+    """A source is a sequence of row groups, any range of whose rows can be read. It may have a filter."""
+
+    schema: Any
+    """This is the Arrow schema of the columns that are read."""
+
+    @property
+    def rows(self) -> Array:
+        """These are the rows of each group."""
+
+    @property
+    def stored_rows(self) -> Array:
+        """Reading a group takes as long as for this many rows."""
+
+    @property
+    def groups(self) -> GroupSizes: ...
+
+    def decoder(self, sources: Sequence[Any], form: str) -> Decoder:
+        """Return the decoder for sources of this format, or raise if their batches would differ.
+
+        `form` is "arrays"; "tensors", for which a column of numbers must not have nulls; or "arrow", which keeps nulls.
+        """
+
+    def check_alike(self, sources: Sequence[Any]) -> None:
+        """Raise what `decoder` would for batches that differ, without reading any rows."""
+
+    def column_type(self, column: str) -> Any:
+        """Return the Arrow type of a column, by its name in a batch or else in the files."""
+
+    def values(self, column: str, group: int) -> Iterator[Any]:
+        """Yield a group's values of such a column as Arrow arrays."""
+
+    def each(self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Call `read` for each item, with as many threads as suit the storage."""
+
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return the array that is remembered under a key, or make it. It is kept while the budget has room."""
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Return what decides which rows there are and what they hold, by the names that a user would know it by."""
+
+    def files(self) -> list[tuple[str, str]]:
+        """Return the name and a fingerprint of each file that has rows."""
+
+    def paths(self) -> list[str]: ...
+
+    def name_of(self, group: int) -> str:
+        """Return the name of the file that has a row group."""
