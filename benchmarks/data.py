@@ -132,6 +132,31 @@ def odd_parquet_set(kind, compression="snappy"):
     return folder
 
 
+def user_clicks(rows=4_000_000):
+    """Clicks of which 3% are positive, with a user's name out of a million, in 32 row groups."""
+    folder, rng = scratch() / "user-clicks", np.random.default_rng(0)
+    if not folder.exists():
+        folder.mkdir()
+        for file, ids in enumerate(np.array_split(np.arange(rows), 4)):
+            table = {"id": ids, "user": names(10**6).take(rng.zipf(1.05, len(ids)) % 10**6)} | clicks(rng, len(ids))
+            table["label"] = (rng.random(len(ids)) < 0.03).astype(np.int32)
+            pq.write_table(pa.table(table), folder / f"{file}.parquet", row_group_size=len(ids) // 8)
+    return folder
+
+
+def names(count):
+    return pa.array([f"user-{i * 2654435761 % 2**32:08x}" for i in range(count)])
+
+
+def named_rows(count, rows=6_000_000):
+    """An `id`, and four columns of names that are drawn evenly out of `count`."""
+    if not (path := scratch() / f"names-{count}.parquet").exists():
+        rng, values = np.random.default_rng(0), names(count)
+        table = {"id": np.arange(rows)} | {f"c{c}": values.take(rng.integers(count, size=rows)) for c in range(4)}
+        pq.write_table(pa.table(table), path, row_group_size=250_000)
+    return path
+
+
 def skewed_documents():
     """1.3 GB of text in one row group, whose last rows are a hundred times as long as most."""
     if not (path := scratch() / "skewed.parquet").exists():

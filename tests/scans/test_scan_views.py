@@ -197,7 +197,8 @@ def test_among_many_files_a_refusal_names_the_run_and_a_state_stays_small(tmp_pa
     clicks(tmp_path, 0, 400, files=200)
     next(iter(loader := c.Loader(c.scan_parquet(tmp_path), 9)))
     (tmp_path / "part-000100.parquet").unlink()
-    assert len(str(state := loader.state_dict())) < 2500
+    state = loader.state_dict()
+    assert len(str(state)) < 2500
     with pytest.raises(ValueError, match=r"the 9 files from 'part-000099.parquet' to 'part-000107.parquet' are now 8"):
         c.Loader(c.scan_parquet(tmp_path), 9).load_state_dict(state)
 

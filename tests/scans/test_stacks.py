@@ -103,7 +103,8 @@ def stack(rng, folders, depth):
         if way == 0 and len(parts[0].rows) > 5:
             scan, rows = chosen(rng, parts[0])
             if any(own in MIXED for own in scan.walk()):
-                assert Counter(found := scan.read()["id"].to_pylist()) == Counter(rows)
+                found = scan.read()["id"].to_pylist()
+                assert Counter(found) == Counter(rows)
                 MIXED.add(scan)
                 rows = found
             model = Model(scan, rows)

@@ -36,8 +36,8 @@ def test_each_sources_counts_stay_within_one(wrap, shuffle):
     for epoch in range(1, 8):
         for batch in loader:
             if wrap == "dict":
-                assert np.array_equal(batch["twice"][0], 2 * (batch := batch["id"]))
-            np.add.at(seen, np.ravel(batch), 1)
+                assert np.array_equal(batch["twice"][0], 2 * batch["id"])
+            np.add.at(seen, np.ravel(batch["id"] if wrap == "dict" else batch), 1)
         assert (seen[A].sum(), seen[B].sum()) == (160 * epoch, 40 * epoch)
         assert np.ptp(seen[A]) <= 1 and np.ptp(seen[B]) <= 1
 

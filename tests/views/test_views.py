@@ -315,3 +315,22 @@ def test_padding_of_many_sequences_agrees_with_torch(side):
     wanted = torch.nn.utils.rnn.pad_sequence(seqs, True, -7, side)
     assert torch.equal(c.pad_sequences(seqs, value=-7, side=side)[0], wanted)
     assert np.array_equal(c.pad_sequences([seq.tolist() for seq in seqs], value=-7, side=side)[0], wanted)
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize(("size", "stride"), [(1, 1), (4, 1), (3, 5)])
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
+def test_no_window_crosses_from_one_group_to_the_next(together, size, stride, kind):
+    generator = np.random.default_rng(size)
+    labels = generator.permutation(30).repeat(generator.integers(0, 9, 30))
+    labels = labels if together else generator.permutation(labels)
+    members = [np.flatnonzero(labels == label).tolist() for label in dict.fromkeys(labels.tolist())]
+    wanted = [own[start : start + size] for own in members for start in range(0, len(own) - size + 1, stride)]
+    data = {"id": kind(np.arange(len(labels))), "user": kind(labels)}
+    for groups in ("user", [f"u{label}" for label in labels]):
+        view = pickle.loads(pickle.dumps(c.windows(data, size, stride=stride, groups=groups)))
+        assert view[:]["id"].tolist() == [row["id"].tolist() for row in view] == wanted
+        assert view[-1]["id"].tolist() == wanted[-1]
+        assert [row for batch in c.Loader(c.concat([view, view]), 7) for row in batch["id"].tolist()] == 2 * wanted
+    with pytest.raises(ValueError, match="largest group, 8"):
+        c.windows(data, 9, groups="user")

@@ -30,6 +30,16 @@ class Progression(Order):
         values += self.start
 
 
+class Progressions(Order):
+    """These are progressions end to end, each with its start and its count, and all with one step."""
+
+    def __init__(self, starts: Array, counts: Array, step: int) -> None:
+        self._rows = ChunkIndex(counts.tolist()).addresses(starts, step)
+
+    def apply(self, values: Array) -> None:
+        values[:] = self._rows.at(values)
+
+
 class Gap(Order):
     """A gap keeps the rows in order, but skips `size` of them from `start` on."""
 

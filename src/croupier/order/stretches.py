@@ -46,6 +46,15 @@ def stretches_of(sizes: Array, count: int, seed: SeedTuple | None) -> list[list[
     return stretches
 
 
+def spread(groups: int, count: int, seed: SeedTuple) -> list[Range]:
+    """Return one stretch of whole groups in random order, any `count` of which in a row come from all over the data."""
+    count = min(count, groups)
+    strata, draws = np.arange(groups) * count // groups, Span(Draws(2**53, seed), 0, groups + count).array()
+    order, firsts = np.lexsort((draws[:groups], strata)), strata.searchsorted(np.arange(count + 1))
+    times = (np.arange(groups) - firsts[strata] + draws[groups:][strata] / 2**53) / np.diff(firsts)[strata]
+    return [(group, 0, WHOLE) for group in order[times.argsort(kind="stable")].tolist()]
+
+
 class Stretch:
     """A stretch is ranges of rows, end to end."""
 
@@ -53,6 +62,12 @@ class Stretch:
         self._ranges = [own for own in ranges if own[1] < own[2]]
         self._firsts = list(itertools.accumulate((stop - start for _, start, stop in self._ranges), initial=0))
         self.length = self._firsts[-1]
+
+    def rounded(self, positions: Array, phase: float) -> Array:
+        """Move positions in endless laps to the start of their range or, past a share `phase` of it, to its end."""
+        firsts, (laps, places) = np.array(self._firsts), np.divmod(positions, self.length)
+        numbers = firsts.searchsorted(places, "right") - 1
+        return laps * self.length + firsts[numbers + (places - firsts[numbers] > phase * np.diff(firsts)[numbers])]
 
     def between(self, start: int, stop: int) -> Iterator[Range]:
         """Yield the ranges that have its rows from `start` to `stop`."""
@@ -65,9 +80,3 @@ class Stretch:
 def in_rows(shares: Iterable[Range], rows: list[int]) -> Stretch:
     """Return the stretch that some shares stand for, in groups of so many rows."""
     return Stretch((group, rows[group] * a // WHOLE, rows[group] * b // WHOLE) for group, a, b in shares)
-
-
-def even_cuts(length: int, parts: int, phase: int) -> Array:
-    """Return the bounds of `parts` ranges that cover `length`. `phase`, below `parts`, says which are the longer."""
-    (each, rest), numbers = divmod(length, parts), np.arange(parts + 1)
-    return numbers * each + (numbers * rest + phase) // parts

@@ -11,29 +11,34 @@ from croupier.order.permutation import Permutation
 from croupier.order.seeds import SeedTuple
 from croupier.order.shares import counts_among
 from croupier.order.span import Span
-from croupier.order.stretches import in_rows, stretches_of
+from croupier.order.stretches import in_rows, spread, stretches_of
 from croupier.runtime.memory import Array
 from croupier.scans.choices import Choice, laps_between
 
-_MOST_STRETCHES, _WASTE_SHARE, _FREE_BYTES = 64, 32, 1 << 24
+_LEAST_STRETCHES, _MOST_STRETCHES, _WASTE_SHARE, _FREE_BYTES = 4, 64, 32, 1 << 24
+_MANY_GROUPS = 8
 
 
-def cycled(choice: Choice, start: int, stop: int, seed: SeedTuple) -> list[Choice]:
-    """Return the rows at a range of positions in a choice's cycles."""
+def cycled(choice: Choice, start: int, stop: int, seed: SeedTuple, among: int) -> list[Choice]:
+    """Return the rows at a range of positions in the cycles of a choice, which is one `among` so many."""
     choice = choice._replace(times=1)
-    length, part_of = choice.length, _drawn if choice.scattered else _swept
+    length, part_of = choice.length, _drawn if choice.scattered else partial(_swept, _FREE_BYTES // among)
     return [
         choice._replace(times=times) if b - a == length else part_of(choice, a, b, (*seed, cycle))
         for cycle, a, b, times in laps_between(start, stop, length)
     ]
 
 
-def _swept(choice: Choice, start: int, stop: int, seed: SeedTuple) -> Choice:
-    """The rows are cut into as many stretches as are cheap, and the cycle moves through all of those together."""
+def _swept(free: int, choice: Choice, start: int, stop: int, seed: SeedTuple) -> Choice:
+    """The cycle moves through as many stretches together as are cheap. If those are few, it takes whole groups."""
     rows, sizes, waste, _ = choice.sizes()
-    count = (int(sizes.sum()) // _WASTE_SHARE + _FREE_BYTES) * len(rows) // max(1, int(waste.sum()))
-    counts, count = rows.tolist(), min(_MOST_STRETCHES, max(4, count))
-    stretches = [in_rows(shares, counts) for shares in stretches_of(sizes, count, seed)]
+    cheap = (int(sizes.sum()) // _WASTE_SHARE + free) * len(rows) // max(1, int(waste.sum()))
+    if len(rows) >= max(_MANY_GROUPS, 4 * cheap):
+        shares = [spread(len(rows), min(_MOST_STRETCHES, len(rows) // 4), seed)]
+    else:
+        shares = stretches_of(sizes, min(_MOST_STRETCHES, max(_LEAST_STRETCHES, cheap)), seed)
+    counts = rows.tolist()
+    stretches = [in_rows(own, counts) for own in shares]
     starts, stops = (counts_among([stretch.length for stretch in stretches], end) for end in (start, stop))
     parts = zip(stretches, starts, stops, strict=True)
     return choice.ranges(sorted(own for stretch, a, b in parts for own in stretch.between(a, b)))

@@ -9,13 +9,15 @@ import numpy as np
 from croupier.order.draws import Draws
 from croupier.order.seeds import SeedTuple
 from croupier.order.span import Span
-from croupier.order.stretches import WHOLE, Stretch, even_cuts, in_rows, stretches_of
+from croupier.order.stretches import Range, Stretch, in_rows, spread, stretches_of
+from croupier.runtime.memory import Array
 from croupier.scans.choices import Choice, laps_between
 from croupier.scans.contents import Piece, Run
 
 INDEX_BYTES = 8
 """A window that has a row more than once needs this much for each."""
-_LEAST_ROWS = 64
+_LEAST_ROWS, _MOST_WEIGHT = 64, 1 << 16
+_MANY, _SMALL_SHARE = 32, 50
 
 
 class _Strand(NamedTuple):
@@ -27,6 +29,23 @@ class _Strand(NamedTuple):
     size: int
 
 
+class _Track(NamedTuple):
+    """A track is a stretch of a strand, of which each of so many windows gets the next part."""
+
+    strand: _Strand
+    stretch: Stretch
+    windows: int
+    phase: int
+    """This random number, below 2**53, decides how the parts are rounded."""
+    whole_groups: bool
+
+    def bounds(self, numbers: Array) -> Array:
+        """Return where some windows' parts start."""
+        each, rest = divmod(self.stretch.length * self.strand.laps, self.windows)
+        bounds = numbers * each + (numbers * rest + (self.phase * self.windows >> 53)) // self.windows
+        return self.stretch.rounded(bounds, self.phase / 2**53) if self.whole_groups else bounds
+
+
 class MixWindows:
     """The choices are cut into stretches, and each window gets the next part of every stretch."""
 
@@ -34,30 +53,31 @@ class MixWindows:
         sizes = [int(choice.sizes().sizes.sum() + INDEX_BYTES * choice.rows.sum()) for choice in choices]
         count = 1
         while True:
-            strands = [
-                own for choice, size in zip(choices, sizes, strict=True) for own in _strands(choice, size, count)
-            ]
+            strands = [own for pair in zip(choices, sizes, strict=True) for own in _strands(*pair, count)]
             total = sum(strand.size * min(strand.laps, count) for strand in strands)
             if total <= count * capacity or count >= sum(choice.length for choice in choices):
                 break
             count = max(-(-total // capacity), count + 1 + count // 64)
-        self._count, self._stretches = count, list[tuple[_Strand, Stretch]]()
-        whole = sum(strand.size * strand.laps * strand.times for strand in strands)
+        stretches, whole = [], sum(strand.size * strand.laps * strand.times for strand in strands)
         for number, family in enumerate(_families(strands)):
-            share = sum(strand.size * strand.laps * strand.times for strand in family)
-            own = (1, None) if seed is None else (-(-places * share // whole), (*seed, 2, number))
-            self._stretches += _stretches(family, *own)
-        self._phases = Span(Draws(count, (*(seed or ()), 3)), 0, len(self._stretches)).array().tolist()
-        lengths = np.zeros(count, np.int64)
-        for (strand, stretch), phase in zip(self._stretches, self._phases, strict=True):
-            lengths += np.diff(even_cuts(stretch.length * strand.laps, count, phase)) * strand.times
-        self.lengths: list[int] = lengths.tolist()
-        self.size = total // count
+            share = -(-places * sum(strand.size * strand.laps * strand.times for strand in family) // whole)
+            stretches += _stretches(family, share, capacity // places, count, seed and (*seed, 2, number))
+        phases, self._tracks = Span(Draws(2**53, (*(seed or ()), 3)), 0, len(stretches)).array().tolist(), []
+        for (strand, stretch), phase in zip(stretches, phases, strict=True):
+            # Among many sources, cutting a small row group for each would take longer than all the rest.
+            rows = strand.choice.rows
+            small = _SMALL_SHARE * strand.size * strand.times * int(rows.max()) <= capacity * int(rows.sum())
+            self._tracks += [_Track(strand, stretch, count, phase, small and len(strands) > _MANY)] * (
+                stretch.length > 0
+            )
+        numbers = np.arange(count + 1)
+        lengths = sum(np.diff(track.bounds(numbers)) * track.strand.times for track in self._tracks)
+        self.lengths, self.size = np.asarray(lengths).tolist(), total // count
 
     def runs(self, number: int) -> list[list[Run]]:
         runs: dict[tuple[int, int], Run] = {}
-        for (strand, stretch), phase in zip(self._stretches, self._phases, strict=True):
-            start, stop = ((stretch.length * strand.laps * n + phase) // self._count for n in (number, number + 1))
+        for track in self._tracks:
+            (strand, stretch), (start, stop) = track[:2], track.bounds(np.array([number, number + 1])).tolist()
             for _, a, b, laps in laps_between(start, stop, stretch.length):
                 run = runs.setdefault((id(strand), laps), Run([], laps * strand.times))
                 run.pieces.extend(Piece(strand.choice, *own) for own in stretch.between(a, b))
@@ -82,16 +102,24 @@ def _families(strands: list[_Strand]) -> list[list[_Strand]]:
     return list(families.values())
 
 
-def _stretches(family: list[_Strand], count: int, seed: SeedTuple | None) -> list[tuple[_Strand, Stretch]]:
+def _stretches(
+    family: list[_Strand], places: int, block: int, windows: int, seed: SeedTuple | None
+) -> list[tuple[_Strand, Stretch]]:
+    """Return stretches that give a window so many `places`. Row groups of up to `block` bytes need no cutting."""
+
+    def shares_of(sizes: Array, largest: int) -> list[list[Range]]:
+        if seed is not None and largest <= block:
+            return [spread(len(sizes), -(-len(sizes) * family[0].laps // windows), seed)]
+        return stretches_of(sizes, 1 if seed is None else places, seed)
+
     if len(family) == 1:
-        rows, sizes, _, _ = family[0].choice.sizes()
-        counts = rows.tolist()
-        return [(family[0], in_rows(shares, counts)) for shares in stretches_of(sizes, count, seed)]
+        counts, sizes = family[0].choice.rows.tolist(), family[0].choice.sizes().sizes
+        return [(family[0], in_rows(shares, counts)) for shares in shares_of(sizes, sizes.max())]
     groups = np.unique(np.concatenate([strand.choice.groups for strand in family]))
     sizes, found = np.zeros(len(groups), np.int64), list[tuple[_Strand, Stretch]]()
     for choice, _, times, _ in family:
-        np.add.at(sizes, groups.searchsorted(choice.groups), choice.sizes().sizes * min(times, WHOLE >> 16))
-    shared = stretches_of(sizes, count, seed)
+        np.add.at(sizes, groups.searchsorted(choice.groups), choice.sizes().sizes * min(times, _MOST_WEIGHT))
+    shared = shares_of(sizes, family[0].choice.source.groups.sizes[groups].max())
     for strand in family:
         counts, entries = strand.choice.rows.tolist(), [list[int]() for _ in groups]
         for entry, group in enumerate(groups.searchsorted(strand.choice.groups).tolist()):

@@ -63,11 +63,15 @@ class Scan:
         """Return the rows that any epoch can have."""
         return [choice for section in self.sections(0) for choice in section]
 
-    def cycled(self, start: int, stop: int, seed: SeedTuple) -> list[Choice]:
-        """Return a range of the endless rows that it gives to a mix."""
+    def cycled(self, start: int, stop: int, seed: SeedTuple, among: int) -> list[Choice]:
+        """Return a range of the endless rows that it gives to a mix, in which it is one `among` so many."""
         choices = self.reach()
         bounds = _shared_out([choice.length for choice in choices], start, stop)
-        return [own for number, a, b in bounds for own in cycled(choices[number], a, b, (*seed, number))]
+        return [
+            own
+            for number, a, b in bounds
+            for own in cycled(choices[number], a, b, (*seed, number), among * len(choices))
+        ]
 
     def changes(self, rows: int) -> tuple[int, ...]:
         """Return the changes of weights that have a say in the first so many of its endless rows."""
@@ -139,9 +143,9 @@ class ConcatScan(_JointScan):
     def sections(self, epoch: int) -> list[Section]:
         return [section for part in self.parts for section in part.sections(epoch)]
 
-    def cycled(self, start: int, stop: int, seed: SeedTuple) -> list[Choice]:
-        bounds = _shared_out(self._lengths, start, stop)
-        return [choice for number, a, b in bounds for choice in self.parts[number].cycled(a, b, (*seed, number))]
+    def cycled(self, start: int, stop: int, seed: SeedTuple, among: int) -> list[Choice]:
+        bounds, among = _shared_out(self._lengths, start, stop), among * len(self.parts)
+        return [choice for number, a, b in bounds for choice in self.parts[number].cycled(a, b, (*seed, number), among)]
 
     def changes(self, rows: int) -> tuple[int, ...]:
         bounds = _shared_out(self._lengths, 0, rows)
@@ -166,12 +170,13 @@ class MixScan(_JointScan):
         return self._schedule.before(*divmod(rows, len(self) or 1))
 
     def sections(self, epoch: int) -> list[Section]:
-        return [self.cycled(epoch * len(self), (epoch + 1) * len(self), ())] if len(self) else []
+        return [self.cycled(epoch * len(self), (epoch + 1) * len(self), (), 1)] if len(self) else []
 
-    def cycled(self, start: int, stop: int, seed: SeedTuple) -> list[Choice]:
+    def cycled(self, start: int, stop: int, seed: SeedTuple, among: int) -> list[Choice]:
         """Its epochs follow each other, under its own seed."""
+        among *= len(self.parts)
         bounds = enumerate(zip(self.parts, self._given(start), self._given(stop), strict=True))
-        return [choice for number, (part, a, b) in bounds for choice in part.cycled(a, b, (*self._seed, number))]
+        return [choice for number, (part, a, b) in bounds for choice in part.cycled(a, b, (*self._seed, number), among)]
 
     def changes(self, rows: int) -> tuple[int, ...]:
         inner = (part.changes(given) for part, given in zip(self.parts, self._given(rows), strict=True))

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from croupier.ops.unique import unique
+from croupier.order.maps import Progressions
 from croupier.order.span import IN_ORDER, Indices, Span, index_array
 from croupier.rows.base import Rows, rows_of
 from croupier.rows.collate import ListOfRows
@@ -13,7 +15,9 @@ from croupier.rows.writable import writable
 from croupier.runtime.arguments import check_int
 from croupier.runtime.memory import FRESH, Allocator, Array
 from croupier.runtime.optional import is_tensor
-from croupier.views.base import Computed, describe
+from croupier.views.base import Computed, View, describe
+from croupier.views.labels import classes_of
+from croupier.views.subset import Subset, listed
 
 
 class Windows(Computed):
@@ -69,10 +73,25 @@ class Windows(Computed):
         return f"windows({describe(self.source)}, {self.length} of size {self._size})"
 
 
-def windows(data: Any, size: int, *, stride: int = 1) -> Windows:
-    """Return a view whose item `i` is the rows from `i * stride` to `i * stride + size`. Only whole windows count."""
+def windows(data: Any, size: int, *, stride: int = 1, groups: Any = None) -> View:
+    """Return a view whose item `i` is the rows from `i * stride` to `i * stride + size`. Only whole windows count.
+
+    `groups` is labels, or a column's name, or several of either. Each label's rows, in their order, then have windows
+    of their own, and a label with fewer than `size` rows has none.
+    """
     rows = rows_of(data)
     size, stride = check_int("size", size, 1), check_int("stride", stride, 1)
     if size > rows.length:
         raise ValueError(f"size must be at most the number of rows, {rows.length}, but got {size}.")
-    return Windows(rows, size, stride)
+    if groups is None:
+        return Windows(rows, size, stride)
+    classes = classes_of(rows, groups, "groups")
+    if size > classes.counts.max():
+        raise ValueError(f"size must be at most the rows of the largest group, {classes.counts.max()}, but got {size}.")
+    firsts = np.flatnonzero(np.r_[True, classes.codes[1:] != classes.codes[:-1]])
+    if len(firsts) > len(classes.counts):  # A group's rows lie apart, so they are first brought together.
+        codes = unique(classes.codes, return_inverse=True, sorted=False)[1]
+        rows, firsts = listed(rows, codes.argsort(kind="stable"), "grouped"), np.r_[0, np.bincount(codes).cumsum()[:-1]]
+    counts = np.maximum(0, (np.diff(firsts, append=rows.length) - size) // stride + 1)
+    order = Progressions(firsts, counts, stride)
+    return Subset(Windows(rows, size, 1), order, int(counts.sum()), "windows", stride, firsts)

@@ -4,14 +4,14 @@ A vocabulary's table has two words for each slot: a value's hash, and its length
 of one length up to eight bytes. A longer one has, in place of its id, the offset of an entry with its id and its text.
 """
 
-from croupier.kernels.cpu.intrinsics import address_of, half_word_at, high_product, i64, prefetch, u32, u64, word_at
+from croupier.kernels.cpu.intrinsics import address_of, half_word_at, high_product, i64, prefetch, u32, u64
 from croupier.kernels.cpu.jit import inline, kernel
 from croupier.kernels.cpu.order import splitmix
-from croupier.kernels.cpu.simd import section, word_in
+from croupier.kernels.cpu.simd import scratch, section, word_in
 from croupier.runtime.memory import Array
 
 SHORT, LENGTH_SHIFT = 8, 56
-_PAYLOAD, _AHEAD = (1 << LENGTH_SHIFT) - 1, 16
+_PAYLOAD, _AT_ONCE = (1 << LENGTH_SHIFT) - 1, 256
 
 
 @inline
@@ -58,19 +58,24 @@ def _are_equal(a: int, b: int, length: int) -> bool:
 
 
 @inline
-def _find(slots: Array, entries: int, own: int, reference: int, length: int) -> tuple[int, int]:
-    """Return a value's id, or 0, and the slot at which the search has ended."""
-    slot, kind = i64(own & u64(len(slots) - 1)), u64(min(length, SHORT + 1))
-    while slots[slot, 1]:
-        word = slots[slot, 1]
-        if slots[slot, 0] == own and word >> u64(LENGTH_SHIFT) == kind:
-            payload = i64(word & u64(_PAYLOAD))
-            if length <= SHORT:
-                return payload, slot
-            if _are_equal(reference, entries + payload, length):
-                return i64(u32(half_word_at(entries + payload - 4))), slot
+def _probe(slots: Array, own: int, length: int, slot: int) -> int:
+    """Return the first slot from `slot` on that is empty, or has a value with this hash and kind of length."""
+    kind, slot = u64(min(length, SHORT + 1)), slot & (len(slots) - 1)
+    while slots[u64(slot), 1] and (slots[u64(slot), 0] != own or slots[u64(slot), 1] >> u64(LENGTH_SHIFT) != kind):
         slot = (slot + 1) & (len(slots) - 1)
-    return 0, slot
+    return slot
+
+
+@inline
+def _find(slots: Array, entries: int, own: int, reference: int, length: int, slot: int) -> tuple[int, int]:
+    """Return a value's id, or 0, and its slot or an empty one. `slot` is what the first probe has found."""
+    while True:
+        payload = i64(slots[u64(slot), 1] & u64(_PAYLOAD))
+        if length <= SHORT or not payload:
+            return payload, slot
+        if _are_equal(reference, entries + payload, length):
+            return i64(u32(half_word_at(entries + payload - 4))), slot
+        slot = _probe(slots, own, length, slot + 1)
 
 
 @kernel
@@ -79,7 +84,9 @@ def enter(slots: Array, entries: int, hashes: Array, references: Array, ids: Arr
     for i in range(len(hashes)):
         reference = references[i] if len(references) else 0
         length = _length(reference) if reference else SHORT
-        known, slot = _find(slots, entries, hashes[i], reference, length)
+        known, slot = _find(
+            slots, entries, hashes[i], reference, length, _probe(slots, hashes[i], length, i64(hashes[i]))
+        )
         if known:
             return i
         payload = ids[i] if length <= SHORT else reference - entries
@@ -89,14 +96,23 @@ def enter(slots: Array, entries: int, hashes: Array, references: Array, ids: Arr
 
 @kernel
 def look_up(slots: Array, entries: int, hashes: Array, references: Array, out: Array) -> None:
-    """Write the id of each value, or 0."""
-    mask, last, table = u64(len(slots) - 1), len(hashes) - 1, address_of(slots)
-    for i in range(len(hashes)):
-        prefetch(table + 16 * i64(hashes[min(i + 2 * _AHEAD, last)] & mask))
-        if entries:
-            prefetch(entries + (word_at(table + 16 * i64(hashes[min(i + _AHEAD, last)] & mask) + 8) & _PAYLOAD))
-        reference = references[i] if len(references) else 0
-        out[i] = _find(slots, entries, hashes[i], reference, _length(reference) if len(references) else SHORT)[0]
+    """Write the id of each value, or 0. Each loop starts to load what the next needs, so that few wait for memory."""
+    found, is_text = scratch(_AT_ONCE, i64), len(references) > 0
+    for start in range(0, len(hashes), _AT_ONCE):
+        stop = min(start + _AT_ONCE, len(hashes))
+        for i in range(start, stop):
+            prefetch(address_of(slots) + 16 * (i64(hashes[u64(i)]) & (len(slots) - 1)))
+        for i in range(start, stop):
+            length = _length(references[u64(i)]) if is_text else SHORT
+            found[u64(i - start)] = slot = _probe(slots, hashes[u64(i)], length, i64(hashes[u64(i)]))
+            if length > SHORT:
+                entry = entries + i64(slots[u64(slot), 1] & u64(_PAYLOAD)) - 4
+                prefetch(entry)
+                prefetch(entry + 8 + length)
+        for i in range(start, stop):
+            reference = references[u64(i)] if is_text else 0
+            length = _length(reference) if is_text else SHORT
+            out[u64(i)] = _find(slots, entries, hashes[u64(i)], reference, length, found[u64(i - start)])[0]
 
 
 @kernel

@@ -118,7 +118,7 @@ class BlockReader:
         return GroupReader(survey.columns, survey.groups[group], self._scratch, self._round_bytes)
 
     def _units_for(self, reader: GroupReader, targets: Sequence[Target]) -> Units:
-        key = id(targets), id(reader.file.layout), reader.columns.blank_in(reader.group.file), reader.rows.bit_length()
+        key = id(targets), reader.columns.way_to_read(reader.group.file), reader.rows.bit_length()
         if key not in self._units:
             with reader.columns.files.naming(reader.file):
                 self._units[key] = Units(reader, self._layout, targets, _ROUNDS_IN_STRIP * self._round_bytes)

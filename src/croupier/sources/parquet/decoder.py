@@ -1,5 +1,6 @@
 """How the columns of Parquet scans are stored in a window, and come out as a batch's."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -40,7 +41,9 @@ class ParquetDecoder:
             else:
                 loose[column.name] = column.kind
         self.layout = RecordLayout(fields, loose, by_reference=True)
-        self._origins = [(survey, _targets(own)) for survey, own in zip(surveys, columns, strict=True)]
+        # Scans with equal targets get the same list, and so share what a reader works out for it.
+        targets = itertools.accumulate(map(_targets, columns), lambda before, own: before if before == own else own)
+        self._origins = list(zip(surveys, targets, strict=True))
 
     def reader(self, windows: Sequence[Sequence[Block]], budget: LoaderBudget) -> "_Reader":
         total = sum(int(survey.stored_rows.sum()) for survey, _ in self._origins) or 1

@@ -44,6 +44,8 @@ class Layout(NamedTuple):
     """These are the leaves under each column."""
     is_list: Array
     """This says of each leaf whether it lies within a list."""
+    digest: bytes
+    """Layouts with the same digest are equal, even in other sets of files."""
 
 
 class ParquetFile(NamedTuple):
@@ -86,7 +88,7 @@ class ParquetFiles:
         for path, version, footer in self._in_batches(self._first_open, listing.files):
             with naming(self.storage, path, version):
                 key = hashlib.blake2b(footer.schema + footer.metadata, digest_size=16).digest()
-                layout = known[key] = known.get(key) or self._layout_of(footer)
+                layout = known[key] = known.get(key) or self._layout_of(footer, key)
                 faults = np.zeros(len(layout.paths), np.int64)
                 if len(footer.group_rows) and footer.chunks.shape[1] != len(faults):
                     raise Damage("its row groups do not have the columns of its schema")
@@ -124,7 +126,7 @@ class ParquetFiles:
         self._footer_bytes = len(footer.data) * 5 // 4
         return footer
 
-    def _layout_of(self, footer: Footer) -> Layout:
+    def _layout_of(self, footer: Footer, digest: bytes) -> Layout:
         """PyArrow gets the footer without its row groups, which are most of the work."""
         fields = {1: thrift.int32(1), 2: (thrift.LIST, footer.schema), 3: thrift.int64(0), 4: thrift.structs([])}
         reader = reader_of(thrift.struct_of(fields | ({5: (thrift.LIST, footer.metadata)} if footer.metadata else {})))
@@ -133,7 +135,8 @@ class ParquetFiles:
             if layout.schema.equals(schema) and layout.stored == stored:
                 return layout
         is_list = np.array([column.max_repetition_level > 0 for column in stored], bool)
-        self.layouts.append(layout := Layout(schema, stored, list(map(tuple, reader.column_paths)), {}, is_list))
+        layout = Layout(schema, stored, list(map(tuple, reader.column_paths)), {}, is_list, digest)
+        self.layouts.append(layout)
         for leaf, names in enumerate(layout.paths):
             layout.leaves.setdefault(names[0], []).append(leaf)
         return layout

@@ -3,7 +3,7 @@
 import copy
 import difflib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,11 @@ class Columns:
     def blank_in(self, number: int) -> frozenset[str]:
         """Return the columns that a file stores with another type than the rest, and with no values."""
         return frozenset(name for name, numbers in self._blank.items() if number in numbers)
+
+    def way_to_read(self, number: int) -> Hashable:
+        """Return a value that is equal for files whose columns are read in the same way, even in other sets."""
+        others = self.blank_in(number), frozenset(self.files.partitions), frozenset(self.in_nanoseconds)
+        return self.files.files[number].layout.digest, *others
 
     def own_field(self, number: int, name: str) -> Any:
         """Return the field that a file stores for a column."""
