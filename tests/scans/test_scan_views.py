@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 
 import numpy as np
 import pyarrow as pa
@@ -198,8 +199,10 @@ def test_among_many_files_a_refusal_names_the_run_and_a_state_stays_small(tmp_pa
     next(iter(loader := c.Loader(c.scan_parquet(tmp_path), 9)))
     (tmp_path / "part-000100.parquet").unlink()
     state = loader.state_dict()
-    assert len(str(state)) < 2500
-    with pytest.raises(ValueError, match=r"the 9 files from 'part-000099.parquet' to 'part-000107.parquet' are now 8"):
+    assert len(json.dumps(state)) < 1000
+    with pytest.raises(
+        ValueError, match=r"the 25 files from 'part-000100.parquet' to 'part-000124.parquet' are now 24"
+    ):
         c.Loader(c.scan_parquet(tmp_path), 9).load_state_dict(state)
 
 
@@ -230,8 +233,9 @@ def test_a_state_covers_views_vocabularies_and_the_weights_so_far(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             make(**options).load_state_dict(state)
+    assert len(json.dumps(state)) < 1000
     same = make(weights=([5, 5], [2, 1], [1, 9]), dtypes={"day": "float32"}, row_index="row")
     same.load_state_dict(state)
     assert flat(deal(same)) == rest
-    with pytest.raises(ValueError, match="the views were mix, grouped, split, grouped, split, and are now none"):
+    with pytest.raises(ValueError, match="the views were mix, grouped, split, grouped, and are now none"):
         c.Loader(c.scan_parquet(tmp_path), 16, shuffle=True, seed=0, memory=20_000).load_state_dict(state)

@@ -1,26 +1,29 @@
 """Saying which files or which view have changed since a state was saved. A state has short notes on them for that."""
 
 import bisect
+import json
+import os
 from collections.abc import Sequence
 from typing import Any
 
 from croupier.order.seeds import fingerprint
 
-_MOST_NOTES, _MOST_NAMED = 24, 4
+_MOST_FILE_BYTES, _MOST_VIEWS, _MOST_NAMED = 240, 8, 4  # A state stays under a kilobyte.
 
 Named = Sequence[tuple[str, str]]
 """These are names, each with a fingerprint."""
 
 
 class Names:
-    """These are a loader's files and views."""
+    """These are a loader's files, and its views from the outside in."""
 
     def __init__(self, files: Named, views: Named) -> None:
-        self._files, self._views = files, views
-        self._notes = {"files": _file_notes(files), "view": _view_notes(views)}
+        self._files = sorted(files)
+        self._views = [f"{name} {_digest([(name, own)])}" for name, own in dict.fromkeys(views)][:_MOST_VIEWS]
+        self._notes = json.dumps({"files": _file_notes(self._files), "view": self._views})
 
     def notes(self) -> dict[str, Any]:
-        return {key: list(map(list, notes)) for key, notes in self._notes.items() if notes}
+        return {key: notes for key, notes in json.loads(self._notes).items() if notes}
 
     def change(self, key: str, notes: Any) -> str:
         """Say what has changed under a key of the order, given a state's notes. An old state has none."""
@@ -28,25 +31,38 @@ class Names:
             if key == "files":
                 return _changed_files(notes[key], self._files)
             return _changed_view(notes.get(key, []), self._views) if key == "view" else ""
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             return ""
 
 
-def _digest(files: Named) -> str:
-    return fingerprint(*files)[:8]
+def _digest(named: Named) -> str:
+    return fingerprint(*named)[:4]
 
 
-def _file_notes(files: Named) -> list[list[Any]]:
-    """Return the first and last name, the count and a digest of each run of files. Few files are a run each."""
-    files, step = sorted(files), -(-len(files) // _MOST_NOTES) or 1
-    runs = (files[start : start + step] for start in range(0, len(files), step))
-    return [[run[0][0], run[-1][0], len(run), _digest(run)] for run in runs]
+def _file_notes(files: Named) -> list[Any]:
+    """Return how all names start and end, and then as many runs of files as there is room for, with one each at best.
+
+    A run has a digest, the rest of its first name, and if it has several files, the rest of the last and their count.
+    """
+    start = os.path.commonprefix([name for name, _ in files])
+    end = os.path.commonprefix([name[len(start) :][::-1] for name, _ in files])[::-1]
+    for count in range(min(len(files), _MOST_FILE_BYTES // 12), 0, -1):
+        notes: list[Any] = [start, end]
+        for number in range(count):
+            run = files[len(files) * number // count : len(files) * (number + 1) // count]
+            first, last = (name[len(start) : len(name) - len(end)] for name, _ in (run[0], run[-1]))
+            notes.append(["0000", first, last, len(run)][: 4 if len(run) > 1 else 2])
+        if len(json.dumps(notes)) <= _MOST_FILE_BYTES:
+            for number, note in enumerate(notes[2:]):
+                note[0] = _digest(files[len(files) * number // count : len(files) * (number + 1) // count])
+            return notes
+    return []
 
 
 def _changed_files(notes: Any, files: Named) -> str:
-    files, found, known = sorted(files), [], set[str]()
-    names = [name for name, _ in files]
-    for first, last, count, digest in notes:
+    (start, end, *runs), found, known, names = notes, [], set[str](), [name for name, _ in files]
+    for digest, *run in runs:
+        first, last, count = (start + run[0] + end, start + run[len(run) > 1] + end, run[2] if len(run) > 1 else 1)
         now = files[bisect.bisect_left(names, first) : bisect.bisect(names, last)]
         known.update(name for name, _ in now)
         if _digest(now) != digest and count == 1:
@@ -59,15 +75,9 @@ def _changed_files(notes: Any, files: Named) -> str:
     return ", ".join(found[:_MOST_NAMED]) + f", and {more} more changes" * (more > 0)
 
 
-def _view_notes(views: Named) -> list[list[str]]:
-    """Return the names and digests of the outermost views."""
-    return [[name, digest[:8]] for name, digest in views[:_MOST_NOTES]]
-
-
-def _changed_view(notes: Any, views: Named) -> str:
-    now = _view_notes(views)
-    if (names := [name for name, _ in notes]) != [name for name, _ in now]:
-        then, present = (", ".join(own[: _MOST_NAMED * 2]) or "none" for own in (names, [name for name, _ in now]))
-        return f"the views were {then}, and are now {present}"
-    changed = [name for (name, digest), (_, old) in zip(now, notes, strict=True) if digest != old]
-    return f"{changed[-1]} has other arguments, rows or seed" if changed else "one of the inner views differs"
+def _changed_view(then: list[str], now: list[str]) -> str:
+    old, new = (", ".join(note.split()[0] for note in notes) or "none" for notes in (then, now))
+    if old != new:
+        return f"the views were {old}, and are now {new}"
+    changed = [note.split()[0] for note, other in zip(now, then, strict=True) if note != other]
+    return f"{changed[-1]} has other arguments, rows or seed" if changed else ""
