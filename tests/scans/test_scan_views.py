@@ -201,7 +201,7 @@ def test_among_many_files_a_refusal_names_the_run_and_a_state_stays_small(tmp_pa
     state = loader.state_dict()
     assert len(json.dumps(state)) < 1000
     with pytest.raises(
-        ValueError, match=r"the 25 files from 'part-000100.parquet' to 'part-000124.parquet' are now 24"
+        ValueError, match=r"the 29 files from 'part-000085.parquet' to 'part-000113.parquet' are now 28"
     ):
         c.Loader(c.scan_parquet(tmp_path), 9).load_state_dict(state)
 
