@@ -47,6 +47,7 @@ class Allocation:
     def __init__(self, storage, stream):
         self.storage, self.size, self.device = weakref.ref(storage), storage.nbytes(), stream.device
         self.safe, self.uses, self.write = {stream}, Counter(), Counter()
+        self.is_kept = False  # Whether its owner keeps it until all work on it is done.
 
 
 def allocation_of(tensor):
@@ -123,9 +124,12 @@ class Cards(TorchFunctionMode):
                 self.finished |= allocation.uses
 
     def faults(self):
-        freed = [allocation for allocation in self.allocations if allocation.storage() is None]
+        freed = [allocation for allocation in self.allocations if not allocation.is_kept]
         unrecorded = any(allocation.uses.keys() - allocation.safe for allocation in freed)
         return {fault for fault, found in (("no wait", self.early), ("not recorded", unrecorded)) if found}
+
+    def live_allocations(self):
+        return sum(allocation.storage() is not None and not allocation.is_kept for allocation in self.allocations)
 
     def unread_bytes(self):
         """Return the bytes that the cards may still have to read, for all that the host knows."""

@@ -87,11 +87,10 @@ def fuzz(first, count, folder):
 
 
 if __name__ == "__main__":
-    if sys.platform == "linux":
+    if sys.platform == "linux" and "t" not in sys.abiflags:  # A free-threaded Python reserves gigabytes.
         import resource
 
-        most = MOST_BYTES + 2**30 * ("t" in sys.abiflags)  # A free-threaded Python reserves that much at its start.
-        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     faulthandler.enable()
     with tempfile.TemporaryDirectory(prefix="fuzz-") as folder:
         found = fuzz(int(sys.argv[1]), int(sys.argv[2]), Path(folder))

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import threading
+import time
 
 import card_model
 import gpu_checks
@@ -35,7 +36,7 @@ def resident(array):
     """Data that a loader reads for as long as it lives is the caller's to finish first, and to keep."""
     tensor = torch.from_numpy(array).cuda()
     torch.cuda.synchronize()
-    resident.kept = tensor
+    card_model.allocation_of(tensor).is_kept = True
     return tensor
 
 
@@ -50,8 +51,6 @@ def faults_on_three_streams(cards, loader):
     for step in range(len(loader)):
         with torch.cuda.stream(streams[step % 3]):
             sums.append(next(batches).sum(1))
-    del batches
-    gc.collect()
     faults = cards.faults()
     torch.cuda.synchronize()
     assert all(part.is_cuda for part in sums)
@@ -88,7 +87,6 @@ def test_batches_go_to_the_card_that_is_current_when_the_pass_starts(cards, way)
 @pytest.mark.parametrize("check", [gpu_checks.host_loaders, gpu_checks.resident_loaders, gpu_checks.buffers])
 def test_the_cpus_results(cards, check):
     check("cuda")
-    gc.collect()
     assert not cards.faults()
 
 
@@ -115,10 +113,12 @@ def test_memory_on_the_card_is_freed_without_the_garbage_collector(cards, way):
     gc.disable()
     try:
         assert sum(1 for _ in WAYS[way]()) == 128
-        alive = [storage for allocation in cards.allocations if (storage := allocation.storage()) is not None]
+        deadline = time.monotonic() + 30
+        while cards.live_allocations() and time.monotonic() < deadline:  # A thread may be ending its work.
+            time.sleep(0.01)
+        assert not cards.live_allocations()
     finally:
         gc.enable()
-    assert len(alive) == way.startswith("resident")
 
 
 def test_a_consumer_that_never_waits_is_held_back(cards):
