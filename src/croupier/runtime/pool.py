@@ -166,6 +166,12 @@ class SharedIterator(Generic[T]):
             raise StopIteration from None
 
 
+def await_frees() -> None:
+    """In a free-threaded Python, give idle threads the time to free what others have just let go."""
+    if _IDLE_SECONDS:
+        time.sleep(5 * _IDLE_SECONDS)
+
+
 def is_closing() -> bool:
     """Return whether the process is exiting. A long task should then end early."""
     return _pool.closing

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from croupier.runtime.memory import Allocator, Array, MappedPool, address
+from croupier.runtime.pool import await_frees
 
-_LINE, _LEAST_BYTES = 64, 1 << 13
+_LINE, _LEAST_BYTES, _LARGE_BYTES = 64, 1 << 13, 1 << 24
 _KEPT_SECONDS = 5
 
 
@@ -38,6 +39,8 @@ class _Reserve(MappedPool):
         return lent
 
     def _allocate(self, size: int) -> Array:
+        if size >= _LARGE_BYTES:
+            await_frees()
         self.drop(size)  # So the reserve never adds to a peak of its own users.
         return super()._allocate(size)
 
