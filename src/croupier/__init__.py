@@ -31,6 +31,7 @@ _NAMES = {
 }
 
 if TYPE_CHECKING:
+    from croupier import hf as hf
     from croupier import nn as nn
     from croupier.files.shuffle import shuffle_files as shuffle_files
     from croupier.loading.buffer.shuffle_buffer import ShuffleBuffer as ShuffleBuffer
@@ -74,8 +75,8 @@ else:
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
-        if name == "nn":
-            return import_module("croupier.nn")
+        if name in ("hf", "nn"):
+            return import_module(f"croupier.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'croupier' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"croupier.{_HOMES[name]}"), name)

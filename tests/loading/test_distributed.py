@@ -1,26 +1,14 @@
 """Real processes, over gloo on 127.0.0.1."""
 
 import json
-import os
-import socket
-import subprocess
 import sys
 
 import pytest
 import torch
 from helpers import ROOT, flat
+from launching import torchrun
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="binds gloo to Linux's loopback interface")
-
-
-def torchrun(ranks, script, *arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
-    command += [f"--master-port={port}", "--local-addr=127.0.0.1", script, *arguments]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT / "examples")}
-    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
 
 
 def test_the_ddp_example(tmp_path):

@@ -130,6 +130,28 @@ def test_hugging_face_datasets(tmp_path):
     assert next(iter(c.Loader(doubled, 2)))["n"].tolist() == [9998, 9992]
 
 
+def test_a_hugging_face_dataset_in_an_array_format_stacks_lists_of_one_length():
+    columns = {
+        "input_ids": [[n, n + 1, n + 2] for n in range(3000)],
+        "grid": [[[n, 0.5], [1, 2]] for n in range(3000)],
+        "late": [[n] * (1 + (n == 2500)) for n in range(3000)],
+        "inner": [[[n], [n] * (1 + (n == 2500))] for n in range(3000)],
+        "holes": [None if n == 2500 else [n] for n in range(3000)],
+    }
+    plain = datasets.concatenate_datasets([datasets.Dataset.from_dict(columns)] * 2)
+
+    def stacked(data):
+        return [name for name, column in next(iter(c.Loader(data, 4))).items() if isinstance(column, np.ndarray)]
+
+    assert stacked(plain) == []
+    assert stacked(plain.with_format("torch")) == stacked(plain.with_format("numpy")) == ["input_ids", "grid"]
+    assert stacked(plain.select(range(2600, 0, -1)).with_format("torch")) == ["input_ids", "grid"]
+    assert list(c.Loader(plain.select([]).with_format("torch"), 4)) == []
+    chosen = plain.select(range(3100, 2900, -1)).with_format("torch")
+    for ours, theirs in zip(c.Loader(chosen, 7, device="cpu"), torch.utils.data.DataLoader(chosen, 7), strict=True):
+        torch.testing.assert_close(ours, theirs, check_dtype=False)
+
+
 @pytest.mark.parametrize("shape", [(300,), (300, 4000)])
 def test_h5py_and_zarr(tmp_path, shape):
     x = rng.integers(0, 99, shape)

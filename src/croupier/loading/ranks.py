@@ -21,6 +21,18 @@ class Ranks:
             if distributed is False and world_size > 1:
                 raise ValueError(f"distributed=False contradicts world_size={world_size}. Leave one of them out.")
 
+    def adopt(self, rank: int, world_size: int) -> None:
+        """Take a trainer's ranks, unless `distributed=False` says that each of them is to see all its rows."""
+        if self._distributed is False:
+            self.given = None
+        elif self.given not in (None, (rank, world_size)):
+            raise ValueError(
+                f"The Loader has (rank, world_size) = {self.given}, but this process is rank {rank} of {world_size}. "
+                "Leave rank and world_size out."
+            )
+        else:
+            self.given = rank, world_size
+
     def resolve(self) -> tuple[int, int]:
         """Return the rank and the world size."""
         if self.given is not None:

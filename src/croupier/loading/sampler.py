@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from croupier.loading.accelerate import Caller, accelerates_call
 from croupier.loading.cursor import Place
 from croupier.loading.lightning import running_fit
 from croupier.loading.loader import EpochHook, Loader
@@ -85,7 +86,9 @@ class BatchSampler:
         return EpochHook(self.batch_size, self._follow_trainer)
 
     def _follow_trainer(self, epoch: int) -> None:
-        if not self._chosen and not self._passes:
+        if accelerates_call() is Caller.USER:
+            self.set_epoch(epoch)
+        elif not self._chosen and not self._passes:
             self._next = epoch, 0
 
     @property
@@ -95,6 +98,10 @@ class BatchSampler:
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         """Make the next pass epoch `epoch`, without its first `step` batches. Later passes are whole epochs."""
+        if (caller := accelerates_call()) is Caller.PASS:  # Accelerate counts passes from 0, whatever was chosen here.
+            return self._follow_trainer(epoch)
+        if caller is Caller.USER and epoch == self.epoch:  # It has no step to pass on.
+            step = self._next[1]
         step = check_int("step", step)
         if step:
             check_int("step", step, 0, self._loader.plan().steps)
@@ -106,6 +113,11 @@ class BatchSampler:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[list[int]]:
+        if accelerates_call() is Caller.SHARD and self._loader.plan().shard.world_size > 1:
+            raise ValueError(
+                "accelerator.prepare shares out this BatchSampler's batches, which are already one rank's, so most "
+                "rows would be lost. Give the sampler distributed=False, or do not prepare the DataLoader."
+            )
         epoch, step = self._next
         if (
             fit := running_fit()
