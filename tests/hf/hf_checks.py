@@ -1,5 +1,7 @@
 """Checks that hold on any number of ranks. Under torchrun, each rank runs them all."""
 
+import gc
+import os
 import sys
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from accelerate.utils import gather_object
 from torch.utils.data import DataLoader
 
 import croupier
-import croupier.hf
+from croupier.hf import Trainer
 
 ROWS = 46
 
@@ -47,7 +49,7 @@ def columns(n=ROWS):
 def data_of(kind, folder, n=ROWS):
     if kind == "arrays":
         return columns(n)
-    (own := Path(folder, f"rank{Accelerator(cpu=True).process_index}")).mkdir(parents=True, exist_ok=True)
+    (own := Path(folder, f"rank{os.environ.get('RANK', 0)}")).mkdir(parents=True, exist_ok=True)
     if not (path := own / f"{n}.parquet").exists():
         pq.write_table(pa.table({name: values.tolist() for name, values in columns(n).items()}), path, row_group_size=5)
     return croupier.scan_parquet(path, shapes={"x": 3, "labels": 3})
@@ -57,9 +59,7 @@ def trainer_for(folder, train=None, evaluate=None, metrics=None, **options):
     defaults = {"use_cpu": True, "report_to": [], "disable_tqdm": True, "logging_steps": 1, "save_strategy": "no"}
     defaults |= {"optim": "sgd", "learning_rate": 0.1, "lr_scheduler_type": "constant", "max_grad_norm": 0}
     arguments = transformers.TrainingArguments(str(folder), **defaults | options)
-    trainer = croupier.hf.Trainer(
-        Model(), arguments, train_dataset=train, eval_dataset=evaluate, compute_metrics=metrics
-    )
+    trainer = Trainer(Model(), arguments, train_dataset=train, eval_dataset=evaluate, compute_metrics=metrics)
     trainer.remove_callback(transformers.PrinterCallback)
     return trainer
 
@@ -125,10 +125,10 @@ def check_other_evaluations(folder):
     loaders = {"a": croupier.Loader(columns(22), 4), "b": croupier.Loader(columns(5), 1)}
     trainer = trainer_for(folder, shuffling(columns(), 8), loaders, eval_strategy="epoch", learning_rate=0)
     trainer.train()
+    given = trainer.evaluate(loaders)
     for name, sizes in (("eval_a_loss", (22, 4)), ("eval_b_loss", (5, 1))):
         losses = [entry[name] for entry in trainer.state.log_history if name in entry]
-        assert losses == pytest.approx([expected_loss(*sizes)] * 3)
-        assert trainer.evaluate(loaders)[name] == losses[0]
+        assert losses == pytest.approx([expected_loss(*sizes)] * 4) and given[name] == losses[0]
 
     calls = []
 
@@ -192,7 +192,7 @@ def check_resume(checkpoint, data, used, batch_size, accumulation):
     assert len(set(map(tuple, epochs))) == 3
     logged = logged_epochs(trainer)
     assert logged == sorted(set(logged)) and {1, 2, 3} <= set(logged) and trainer.state.epoch == 3
-    assert trainer.state.global_step == trainer.state.max_steps and trainer.lr_scheduler.get_last_lr() == [0]
+    assert trainer.state.global_step == trainer.state.max_steps and trainer.lr_scheduler.get_last_lr()[0] == 0
 
 
 def check_accumulation(folder, kind):
@@ -278,4 +278,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # Each training collects garbage, and need not walk through the libraries for that.
     main(Path(sys.argv[1]))

@@ -1,5 +1,6 @@
 """The Trainer and `prepare` in one process."""
 
+import gc
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -17,6 +18,14 @@ import croupier.hf
 
 kinds = pytest.mark.parametrize("kind", ["arrays", "parquet"])
 SAVING = {"save_strategy": "steps", "save_steps": 1}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Each training collects garbage, and need not walk through the libraries for that."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @kinds
