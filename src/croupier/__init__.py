@@ -31,7 +31,6 @@ _NAMES = {
 }
 
 if TYPE_CHECKING:
-    from croupier import hf as hf
     from croupier import nn as nn
     from croupier.files.shuffle import shuffle_files as shuffle_files
     from croupier.loading.buffer.shuffle_buffer import ShuffleBuffer as ShuffleBuffer

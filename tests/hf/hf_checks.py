@@ -55,11 +55,11 @@ def data_of(kind, folder, n=ROWS):
     return croupier.scan_parquet(path, shapes={"x": 3, "labels": 3})
 
 
-def trainer_for(folder, train=None, evaluate=None, metrics=None, **options):
+def trainer_for(folder, train=None, evaluate=None, metrics=None, model=None, **options):
     defaults = {"use_cpu": True, "report_to": [], "disable_tqdm": True, "logging_steps": 1, "save_strategy": "no"}
     defaults |= {"optim": "sgd", "learning_rate": 0.1, "lr_scheduler_type": "constant", "max_grad_norm": 0}
     arguments = transformers.TrainingArguments(str(folder), **defaults | options)
-    trainer = Trainer(Model(), arguments, train_dataset=train, eval_dataset=evaluate, compute_metrics=metrics)
+    trainer = Trainer(model or Model(), arguments, train_dataset=train, eval_dataset=evaluate, compute_metrics=metrics)
     trainer.remove_callback(transformers.PrinterCallback)
     return trainer
 
@@ -130,6 +130,14 @@ def check_other_evaluations(folder):
         losses = [entry[name] for entry in trainer.state.log_history if name in entry]
         assert losses == pytest.approx([expected_loss(*sizes)] * 4) and given[name] == losses[0]
 
+    as_text = trainer_for(folder, eval_use_gather_object=True, eval_do_concat_batches=False)
+    as_text.preprocess_logits_for_metrics = lambda logits, labels: [str(row) for row in labels.tolist()]
+    seen = []
+    as_text.args.batch_eval_metrics = True
+    as_text.compute_metrics = lambda results, compute_result: seen.extend(results.predictions) or {}
+    assert as_text.evaluate(loaders["b"])["eval_loss"] == pytest.approx(expected_loss(5, 1))
+    assert seen == [str(row) for row in columns(5)["labels"].tolist()]
+
     calls = []
 
     def by_batch(results, compute_result):
@@ -149,6 +157,29 @@ def check_other_evaluations(folder):
     kept = [first + row for first in range(0, 24, 4) for row in range(1 + first % 3)]
     np.testing.assert_array_equal(predictions, columns(24)["x"][kept] * [0.5, -1, 2])
     assert sorted(gather_object(transformed)) == list(range(0, 24, 4))
+
+
+def check_language_model(folder):
+    """Each batch has another width, and its rows have different numbers of labels."""
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 20, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, num_attention_heads=1)).eval()
+    texts = [np.arange(1, 3 + row * 5 % 13) for row in range(22)]
+
+    def padded(rows):
+        labels = torch.as_tensor(croupier.pad_sequences(rows, value=-100)[0])
+        return {"input_ids": labels.clamp(0), "labels": labels}
+
+    trainer = trainer_for(folder, model=model, include_for_metrics=["inputs"], eval_accumulation_steps=1)
+    predicted, total = trainer.predict(croupier.Loader(texts, 3, collate_fn=padded)), 0
+    assert len(predicted.predictions) == 22 and trainer.args.average_tokens_across_devices
+    for start in range(0, 22, 3):
+        with torch.no_grad():
+            output = model(**padded(texts[start : start + 3]))
+        rows, width, _ = output.logits.shape
+        np.testing.assert_allclose(predicted.predictions[start : start + 3, :width], output.logits, atol=1e-6)
+        total += output.loss.item() * rows
+    assert predicted.metrics["test_loss"] == pytest.approx(total / 22)
 
 
 def check_training(folder, kind):
@@ -271,6 +302,7 @@ def main(folder):
         check_evaluation(own, kind)
         check_accumulation(own, kind)
     check_other_evaluations(folder / "other")
+    check_language_model(folder / "other")
     check_sampler()
     check_refusals()
     torch.distributed.barrier()
@@ -280,3 +312,4 @@ def main(folder):
 if __name__ == "__main__":
     gc.freeze()  # Each training collects garbage, and need not walk through the libraries for that.
     main(Path(sys.argv[1]))
+    gc.unfreeze()

@@ -37,6 +37,10 @@ def test_several_loaders_metrics_by_batch_and_batches_of_any_size(tmp_path):
     checks.check_other_evaluations(tmp_path)
 
 
+def test_a_language_model(tmp_path):
+    checks.check_language_model(tmp_path)
+
+
 def test_evaluation_equals_that_of_a_dataset(tmp_path):
     trainer, data = trainer_for(tmp_path, per_device_eval_batch_size=4), columns(22)
     ours = trainer.predict(croupier.Loader(data, 4))
@@ -121,6 +125,16 @@ def test_datasets_train_as_before(tmp_path):
 @kinds
 def test_accumulation_syncs_on_the_last_batch_and_resumes(tmp_path, kind):
     checks.check_accumulation(tmp_path, kind)
+
+
+def test_the_checkpoint_of_a_loader_that_was_only_registered(tmp_path):
+    accelerator, loader = Accelerator(cpu=True), shuffling(np.arange(9), 2, rank=0, world_size=1)
+    accelerator.register_for_checkpointing(loader)
+    next(batches := iter(loader))
+    accelerator.save_state(tmp_path)
+    prepared = croupier.hf.prepare(accelerator := Accelerator(cpu=True), shuffling(np.arange(9), 2))
+    accelerator.load_state(tmp_path)
+    assert [batch.tolist() for batch in prepared] == [batch.tolist() for batch in batches]
 
 
 def test_a_batch_sampler_keeps_its_place():

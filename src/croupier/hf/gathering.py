@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from accelerate.utils import gather, gather_object, recursively_apply
 
+from croupier.rows.structure import leaves
 
-def gather_rows(results: Any, is_repeat: bool, as_objects: bool) -> Any:
+
+def gather_rows(results: Any, is_repeat: bool) -> Any:
     """Return all ranks' results end to end, without those of ranks that only repeated a batch."""
-    if as_objects:
+    if not all(isinstance(leaf, torch.Tensor) for leaf in leaves(results)):
         return gather_object([] if is_repeat else results)
     return recursively_apply(partial(_gather_tensor, is_repeat=is_repeat), results, error_on_other_type=True)
 

@@ -178,7 +178,7 @@ class Trainer(transformers.Trainer):
             return None if loss is None else _BatchLoss(loss, dataloader.real_rows), *outputs
 
         def gather(results: Any) -> Any:
-            return gather_rows(results, not dataloader.real_rows, args.eval_use_gather_object)
+            return gather_rows(results, is_repeat=not dataloader.real_rows)
 
         with ExitStack() as stack:
             stack.enter_context(_replaced(self, "prediction_step", prediction_step))
