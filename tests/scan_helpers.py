@@ -1,6 +1,7 @@
 """Small click logs, and the frozen hashes written out as docs/order.md specifies them."""
 
 import hashlib
+import re
 
 import numpy as np
 from parquet_helpers import write
@@ -43,6 +44,8 @@ def mixed(z):
 
 
 def hash_of(value):
+    if isinstance(value, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,18}", value):
+        value = int(value)
     data = (value & _WORD).to_bytes(8, "little") if isinstance(value, int) else value
     data = data.encode() if isinstance(data, str) else data
     state = mixed(len(data))

@@ -23,6 +23,7 @@ _NAMES = {
     "views.concat": "concat",
     "views.mix": "mix",
     "views.mapped": "mapped",
+    "views.packed": "packed",
     "views.padding": "pad_sequences",
     "views.resample": "oversample sample undersample",
     "views.splits": "kfolds leave_p_out split_rows time_folds",
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from croupier.views.concat import concat as concat
     from croupier.views.mapped import mapped as mapped
     from croupier.views.mix import mix as mix
+    from croupier.views.packed import packed as packed
     from croupier.views.padding import pad_sequences as pad_sequences
     from croupier.views.resample import oversample as oversample
     from croupier.views.resample import sample as sample

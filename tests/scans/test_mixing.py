@@ -3,7 +3,9 @@
 import hashlib
 import itertools
 from collections import Counter
+from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 from helpers import deal, flat
@@ -12,6 +14,7 @@ from scan_helpers import clicks
 
 import croupier as c
 from croupier.runtime.budget import LoaderBudget
+from croupier.scans.mixing import MixWindows
 
 
 def numbers(folder, start, rows, group=2000, **options):
@@ -126,3 +129,13 @@ def test_pinned_orders(tmp_path, name):
     loaders = [c.Loader(scan, 999, shuffle=shuffle, seed=5, memory=memory) for shuffle, memory in settings]
     ids = flat(flat(deal(loader) + deal(loader)) for loader in loaders)
     assert hashlib.blake2b(np.array(ids, "<i8").tobytes(), digest_size=8).hexdigest() == PINS.get(name)
+
+
+def test_a_long_mix_on_a_store_plans_only_a_few_windows_ahead(tmp_path, monkeypatch):
+    store, planned, runs = fsspec.filesystem("memory"), set(), MixWindows.runs
+    monkeypatch.setattr(MixWindows, "runs", lambda self, number: planned.add(number) or runs(self, number))
+    store.pipe(f"/{tmp_path.name}/a.parquet", Path(numbers(tmp_path, 10**6, 700).files[0]).read_bytes())
+    scans = [c.scan_parquet(f"/{tmp_path.name}", filesystem=store), numbers(tmp_path, 0, 50_000)]
+    loader = c.Loader(c.mix(scans, [1, 9], length=10**8, seed=0), 5000, shuffle=True, seed=0, memory="1MB")
+    assert all(abs((batch["id"] >= 10**6).mean() - 0.1) < 0.03 for batch in itertools.islice(loader, 9))
+    assert len(planned) < 12

@@ -80,6 +80,10 @@ def test_scans_of_other_writers_types_and_orders_combine(tmp_path):
 def test_what_cannot_be_done_says_what_can(tmp_path):
     scan, other = c.scan_parquet(clicks(tmp_path / "a", 0, 100)), scan_of(tmp_path, "b", {"id": ["x"], "user": [None]})
     only_ids = [c.scan_parquet(own.files, columns=["id"]) for own in (scan, other)]
+
+    def in_unit(unit):
+        return scan_of(tmp_path, unit, {"t": pa.array([1], pa.timestamp(unit))}, dtypes={"t": "int64"})
+
     for call, message in [
         (lambda: c.concat([scan, other]), "same columns.*'label'"),
         (lambda: c.mix(only_ids, [1, 1]), "'id' one type.*int64 in number 0 and string in number 1"),
@@ -94,6 +98,10 @@ def test_what_cannot_be_done_says_what_can(tmp_path):
         (lambda: c.grouped(other, "user"), "null or NaN in .*b.parquet.*filter"),
         (lambda: len(c.split_rows(other, 0.5, groups="user")[0]), "null or NaN"),
         (lambda: c.unique(scan), "one column"),
+        (lambda: c.unique(scan_of(tmp_path, "m", {"m": [{"a": 1}]})), "plain values.*struct"),
+        (lambda: c.Loader([scan, scan], 2), "concat"),
+        (lambda: c.mix([scan, scan], {False: 3, True: 1}), "dict of lists"),
+        (lambda: c.concat([in_unit("ms"), in_unit("ns")]), "one unit"),
         (lambda: c.unique(only_ids[0], return_inverse=True), "encode"),
         (lambda: c.Loader(c.split_rows(scan, 0.5, shuffle=True)[0], 2, rank=0, world_size=2), "drew its own seed"),
         (lambda: c.Loader(c.concat([c.mix([scan], [1])]), 2, rank=0, world_size=2), "drew its own seed"),
@@ -107,7 +115,7 @@ def test_what_cannot_be_done_says_what_can(tmp_path):
         c.time_folds,
         c.leave_p_out,
         lambda data: c.windows(data, 2),
-        lambda data: c.Loader((data,), 2),
+        list,
     ]
     views += [lambda data, view=view: view(data, "label") for view in (c.oversample, c.undersample, c.subset, c.take)]
     views += [lambda data: c.mapped(data, abs), lambda data: c.filtered(data, abs), lambda data: c.batched(data, 2)]
@@ -126,7 +134,6 @@ def test_a_key_keeps_its_side_whatever_type_it_is_stored_in(tmp_path):
     assert all(sides("n", keys.astype(dtype)) == wanted for dtype in ("i1", "i8", "f4", "f8"))
     assert sides("unread", keys, columns=["id"]) == wanted
     texts = pa.array(map(str, keys))
-    wanted = [i for i, key in enumerate(keys) if place_of([str(key)], 0) < 0.5]
     decimals = [pa.array(map(decimal.Decimal, keys.tolist()), pa.decimal128(9, scale)) for scale in (0, 2)]
     for own in (texts, texts.dictionary_encode(), texts.cast(pa.large_binary()), *decimals):
         assert sides("t", own) == wanted

@@ -147,7 +147,7 @@ def test_any_stack_gives_the_right_rows_on_any_ranks_across_resumes(folders, see
     rng = np.random.default_rng(seed)
     scan, rows, check = stack(rng, folders, int(rng.integers(1, 4)))
     assert (len(scan), checked_ids(scan.read()), checked_ids(scan.head(7))) == (len(rows), rows, rows[:7]) or (
-        scan in MIXED and Counter(checked_ids(scan.head(7))) <= Counter(rows) == Counter(checked_ids(scan.read()))
+        scan in MIXED and Counter(rows) == Counter(checked_ids(scan.read())) and scan.head(7) == scan.read()[:7]
     )
     options = {"shuffle": seed % 4 > 0, "seed": seed, "memory": int(rng.choice([12_000, 40_000, 10**7]))}
     whole, seen = c.Loader(scan, 50, **options), Counter()

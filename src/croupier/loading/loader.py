@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 from croupier.loading import state as states
 from croupier.loading.batches import BatchPlan, takes_rng
 from croupier.loading.changes import Names
-from croupier.loading.cursor import Cursor, Pass
+from croupier.loading.cursor import Cursor, Pass, Place
 from croupier.loading.executors import executor_for
-from croupier.loading.feeds.base import Epoch, Feed, check_drop_last
+from croupier.loading.feeds.base import Epoch, Feed
 from croupier.loading.feeds.indexed import IndexedFeed
+from croupier.loading.feeds.lengths import LengthFeed
 from croupier.loading.feeds.stream import Stream, StreamFeed
 from croupier.loading.feeds.windows import WindowFeed
 from croupier.loading.lightning import running_fit
 from croupier.loading.options import explains_dataloader_options
 from croupier.loading.ranks import Ranks
-from croupier.order.dealing import EpochPlan, ShardSpec
+from croupier.order.dealing import ShardSpec
 from croupier.order.seeds import Seed, SeedTuple, plain_seed, seed_tuple
 from croupier.rows.slabs import Cutter
 from croupier.runtime.arguments import check_bool, check_int, check_size
@@ -49,6 +50,10 @@ class Loader:
         memory: for Parquet and streams, the budget of each rank.
         interleave: for Parquet that does not fit `memory`, the least number of places that each window draws its rows
             from. More mix better and are slower to read. By default there are as many as are cheap.
+        lengths: each row's length, or the name of a column of lengths or of sequences. A batch then has rows of similar
+            length. It needs random access.
+        max_tokens: with `lengths`, the most that a batch's rows times its longest length may be. `batch_size` is then
+            the most rows.
     """
 
     _checked: ShardSpec | None = None
@@ -73,6 +78,8 @@ class Loader:
         even_steps: bool = True,
         memory: int | str = "1GiB",
         interleave: int | None = None,
+        lengths: Any = None,
+        max_tokens: int | None = None,
     ) -> None:
         self._batch_size = check_int("batch_size", batch_size, 1)
         self._shuffle = check_bool("shuffle", shuffle) or weights is not None
@@ -89,7 +96,10 @@ class Loader:
         self._takes_rng, self._queue = takes_rng(transform), TaskQueue(0)
         tensors = device is not None and transform is None and collate_fn is None
         interleave = None if interleave is None else check_int("interleave", interleave, 1)
-        self._feed = _feed_for(data, weights, check_size("memory", memory), interleave, tensors, num_workers != 0)
+        if lengths is None and max_tokens is None:
+            self._feed = _feed_for(data, weights, check_size("memory", memory), interleave, tensors, num_workers != 0)
+        else:
+            self._feed = _feed_by_length(data, weights, lengths, self._batch_size, max_tokens)
         self._cursor = Cursor()
         if self._ranks.given or not distributed:
             self._check(ShardSpec(self._batch_size, *(self._ranks.given or (0, 1)), self._drop_last, self._even_steps))
@@ -131,7 +141,7 @@ class Loader:
         """Return the number of batches in a whole epoch, on this rank."""
         if self._feed.length is None:
             raise TypeError("This loader's data has no length. Give from_chunks its length in rows.")
-        return EpochPlan(self._feed.length, (), self._shard()).batches
+        return self._feed.batches(self._shard())
 
     def __bool__(self) -> bool:
         return self._feed.length != 0
@@ -167,7 +177,7 @@ class Loader:
             cursor.skip_finished()
             return
         states.check_world_size(start.world_size if start.history else None, feed.outer_world_size())
-        plan = feed.plan(start.history, shard)
+        plan = feed.plan(epoch := self._epoch(start), start.history, shard)
         current = Pass(start._replace(world_size=feed.outer_world_size()), plan, repeat_start)
         if fit:
             current.unused, current.in_mid_epoch = fit.fetched_ahead, fit.step > 0
@@ -175,9 +185,7 @@ class Loader:
         mover = None if self._device is None else _movers().mover_for(self._device)
         batch_plan = self._batch_plan._replace(mover=mover, seed=seed if self._takes_rng else None)
         executor = executor_for(batch_plan, feed, self._batch_size, self._num_workers, self._queue)
-        slabs = feed.slabs(
-            Epoch(start.epoch, seed if self._shuffle else None, start.rule), plan, executor.batches_per_slab
-        )
+        slabs = feed.slabs(epoch, plan, executor.batches_per_slab)
         prepared = executor.run(slabs)
         try:
             for batches, error in prepared:
@@ -202,6 +210,9 @@ class Loader:
             prepared.close()
             slabs.close()
 
+    def _epoch(self, place: Place) -> Epoch:
+        return Epoch(place.epoch, (*self._seed, place.epoch) if self._shuffle else None, place.rule)
+
     def _shard(self) -> ShardSpec:
         ranks = self._ranks.resolve()
         if self._checked is None or self._checked[1:3] != ranks:
@@ -217,7 +228,7 @@ class Loader:
                     "A loader that shuffles or draws for several ranks needs a seed, since each rank would draw "
                     "another. Pass the same seed on all ranks."
                 )
-        check_drop_last(self._feed.length, shard)
+        self._feed.check_steps(shard)
 
     def _is_random(self) -> bool:
         return self._shuffle or self._takes_rng
@@ -270,6 +281,8 @@ def _movers() -> Any:
 
 
 def _feed_for(data: Any, weights: Any, memory: int, interleave: int | None, tensors: bool, background: bool) -> Feed:
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Scan):
+        raise TypeError("data is several scans. Pass concat(scans) or mix(scans, weights).")
     if not isinstance(data, Scan | Stream):
         return IndexedFeed(data, weights)
     if weights is not None:
@@ -282,3 +295,17 @@ def _feed_for(data: Any, weights: Any, memory: int, interleave: int | None, tens
     if interleave is not None:
         raise ValueError("interleave is for Parquet, since a stream can be read at only one place. Leave it out.")
     return StreamFeed(data, memory)
+
+
+def _feed_by_length(data: Any, weights: Any, lengths: Any, batch_size: int, max_tokens: int | None) -> Feed:
+    if lengths is None:
+        raise ValueError("max_tokens needs the rows' lengths. Pass lengths: an array of them, or a column's name.")
+    if isinstance(data, Scan | Stream):
+        raise ValueError(
+            f"lengths needs random access, which {data!r} lacks. Load the rows with .read(), or use packed."
+        )
+    if weights is not None:
+        raise ValueError(
+            "lengths cannot be used with weights, whose draws would give each epoch other lengths. Use sample."
+        )
+    return LengthFeed(data, lengths, batch_size, max_tokens)

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from croupier.loading.cursor import Place
+from croupier.loading.cursor import Place, Progress
 from croupier.loading.lightning import running_fit
 from croupier.loading.loader import EpochHook, Loader
-from croupier.order.dealing import EpochPlan
 from croupier.order.permutation import MAX_LENGTH
 from croupier.order.seeds import Seed
 from croupier.order.span import Indices, index_array
@@ -33,12 +32,12 @@ class _Numbers(Rows):
 class _StepLoader(Loader):
     """A step loader is a Loader whose place is set by counting steps."""
 
-    def plan(self) -> EpochPlan:
+    def plan(self, epoch: int = 0) -> Progress:
         """Return the plan of a whole epoch."""
-        return EpochPlan(self._feed.length or 0, (), self._shard())
+        return self._feed.plan(self._epoch(Place(epoch)), (), self._shard())
 
     def start_at(self, epoch: int, step: int) -> None:
-        self._cursor.load(Place(epoch, self.plan().after(step)[0]), None, None)
+        self._cursor.load(Place(epoch, self.plan(epoch).after(step)[0]), None, None)
 
 
 class BatchSampler:
@@ -61,6 +60,8 @@ class BatchSampler:
         rank: int | None = None,
         world_size: int | None = None,
         even_steps: bool = True,
+        lengths: Any = None,
+        max_tokens: int | None = None,
     ) -> None:
         self._loader = _StepLoader(
             _Numbers(check_int("n", n, 0, MAX_LENGTH)),
@@ -74,6 +75,8 @@ class BatchSampler:
             rank=rank,
             world_size=world_size,
             even_steps=even_steps,
+            lengths=lengths,
+            max_tokens=max_tokens,
         )
         self.batch_size, self.drop_last, self.seed = self._loader.batch_size, drop_last, self._loader.seed
         self._next, self._chosen = (0, 0), False  # Whether `set_epoch` chose that place.

@@ -128,6 +128,11 @@ def check_world_size(then: int | None, now: int | None) -> None:
 
 
 def _differs(key: str, values: str) -> ValueError:
+    if key == "encode":
+        return ValueError(
+            "The state was saved with another 'encode', so ids would stand for other values than the model has learnt. "
+            "Save the vocabularies with the checkpoint, and pass the same ones."
+        )
     return ValueError(
         f"The state was saved with another {key!r}{values}, so the order would differ and rows would be lost or "
         "repeated. Build the loader as it was then, or start a whole epoch with set_epoch instead of loading the state."

@@ -14,10 +14,12 @@ class Schedule:
     def __init__(self, weights: Any, lengths: Sequence[int], length: int) -> None:
         """`weights` has one for each source, whose own rows are `lengths`, or is a dict of such by first epoch."""
         given = weights if isinstance(weights, Mapping) else {0: weights}
-        if 0 not in given or not all(hasattr(epoch, "__index__") for epoch in given):
+        if 0 not in given or not all(
+            hasattr(epoch, "__index__") and hasattr(own, "__len__") for epoch, own in given.items()
+        ):
             raise ValueError(
-                f"weights must be a list, or a dict of lists by their first epoch that has epoch 0, but has the keys "
-                f"{list(given)!r:.80}. Pass one such as {{0: [6, 3, 1], 4: [3, 6, 1]}}."
+                f"weights must be a list, or a dict of lists by their first epoch that has epoch 0, but is "
+                f"{weights!r:.80}. Pass one such as {{0: [6, 3, 1], 4: [3, 6, 1]}}."
             )
         self.length, self._stages = length, list[tuple[int, list[int]]]()
         for epoch in sorted(given):

@@ -42,7 +42,7 @@ def cast(values: Array, dtype: np.dtype[Any], name: str, allocator: Allocator = 
     if lost.any():
         raise ValueError(
             f"dtypes casts {name!r} to {dtype}, which cannot hold its value {values[lost][0]}. Choose another type, or "
-            "give nulls a value with fill_null."
+            "leave such rows out with a filter."
         )
     return out
 

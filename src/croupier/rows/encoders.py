@@ -8,7 +8,7 @@ from pyarrow import types
 
 from croupier.kernels.cpu import hashing as kernels
 from croupier.order.seeds import fingerprint
-from croupier.rows.arrow_types import is_text, numpy_type, offsets_of, plain_type
+from croupier.rows.arrow_types import is_text, numpy_type, offsets_of, plain_type, storage
 from croupier.rows.casts import with_values
 from croupier.rows.hashing import hash_integers, hash_text
 from croupier.rows.numeric import as_dense, validity
@@ -26,14 +26,15 @@ class Encoder:
     dtype: np.dtype[Any] = np.dtype(np.int32)
     """This holds all ids."""
     fingerprint: str
+    _reads_integers = True
 
     def __init__(self, kind: Any) -> None:
-        self.kind, self.takes_text = kind, is_text(kind)
+        self.takes_text = not types.is_integer(kind)
 
     def write(self, values: Array, out: Array) -> None:
         """Write the ids of integers, or of text by reference."""
         if self.takes_text:
-            self._write(hash_text(values), values, out)
+            self._write(hash_text(values, self._reads_integers), values, out)
         else:
             self._write(hash_integers(values), _NO_REFERENCES, out)
 
@@ -45,7 +46,7 @@ class Encoder:
         if types.is_dictionary(array.type):
             return self.encoded(array.dictionary).take(array.indices)
         holder = Holder()
-        array = array if types.is_integer(array.type) else by_reference(array, holder)
+        array = array if types.is_integer(array.type) else by_reference(_as_text(array), holder)
         self.write(as_dense(array, (), 0, ""), ids := np.empty(len(array), self.dtype))
         return with_values(array, ids)
 
@@ -63,6 +64,8 @@ class HashEncoder(Encoder):
 class VocabularyEncoder(Encoder):
     """A value's id is 1 + its position in the vocabulary, or 0 if it is not there."""
 
+    _reads_integers = False  # The table relies on the hash to tell short texts apart.
+
     def __init__(self, kind: Any, values: Any, argument: str) -> None:
         super().__init__(kind)
         self._arguments = kind, values, argument
@@ -70,7 +73,7 @@ class VocabularyEncoder(Encoder):
         values, self._entries, references = values.drop_null(), np.empty(0, np.uint8), _NO_REFERENCES
         if self.takes_text:
             self._entries, references = _entries(values.cast(pa.large_binary()), ids)
-            hashes = hash_text(references)
+            hashes = hash_text(references, False)
         else:
             numbers, limits = as_dense(values, (), None, ""), np.iinfo(numpy_type(kind))
             possible = (numbers >= limits.min) & (numbers <= limits.max)
@@ -90,6 +93,12 @@ class VocabularyEncoder(Encoder):
         kernels.look_up(self._slots, self._text, hashes, references, out)
 
 
+def _as_text(array: Any) -> Any:
+    """Bytes of a fixed size, such as UUIDs, count as any other bytes."""
+    array = storage(array)
+    return array.cast(pa.large_binary()) if types.is_fixed_size_binary(array.type) else array
+
+
 def _entries(values: Any, ids: Array) -> tuple[Array, Array]:
     """Return memory that has each text after its id and its length, and a reference to each."""
     offsets = offsets_of(values)
@@ -106,11 +115,15 @@ def _entries(values: Any, ids: Array) -> tuple[Array, Array]:
 def encoder_for(name: str, kind: Any, given: Any) -> Encoder:
     """Return the encoder that an entry of `encode` stands for, for a column whose values have the type `kind`."""
     argument = f"encode[{name!r}]"
+    kind = pa.large_binary() if types.is_fixed_size_binary(kind) else kind
     if not (is_text(kind) or types.is_integer(kind)):
-        raise TypeError(f"{argument} takes a column of text or integers, or lists of them, but it has {kind}.")
+        raise TypeError(
+            f"{argument} takes a column of text or integers, or lists of them, but it has {kind}. Store it as one of "
+            "those in every file, or cast it with dtypes and leave it out of encode."
+        )
     if isinstance(given, int | np.integer):
         return HashEncoder(kind, check_int(argument, given, 1, 2**63 - 1))
-    values = _as_arrow(given, argument)
+    values = _as_text(_as_arrow(given, argument))
     values = values.cast(kind if types.is_null(values.type) else plain_type(values.type))
     if is_text(kind) != is_text(values.type) or not (is_text(kind) or types.is_integer(values.type)):
         raise TypeError(

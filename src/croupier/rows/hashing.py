@@ -17,8 +17,9 @@ _AFTER_LENGTH_8 = 0x9E5651B0EF953636 - 2**64
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
-def hash_text(references: Array) -> Array:
-    kernels.hash_text(references, out := np.empty(len(references), np.uint64))
+def hash_text(references: Array, reads_integers: bool = True) -> Array:
+    """By default "7" counts as 7, since a partition's column turns from integers to text when one folder is none."""
+    kernels.hash_text(references, reads_integers, out := np.empty(len(references), np.uint64))
     return out
 
 

@@ -29,14 +29,15 @@ _SCAN = "For Parquet, pass croupier.scan_parquet(paths) to a Loader"
 _STREAM = (
     "can only be read from its start. Pass croupier.from_chunks(make_chunks) to a Loader, where make_chunks(epoch)"
 )
-_NO_RANDOM_ACCESS = (
-    "is a scan, which has no random access. Only a Loader, concat, mix, split_rows, kfolds, grouped and unique take "
-    "one. To shuffle it or to map its batches, use the Loader's shuffle and transform; to choose rows, scan_parquet's "
-    "filter or split_rows; to rebalance, mix(grouped(scan, 'label').values(), weights). Or load its rows with .read()"
+NO_RANDOM_ACCESS = (
+    "is a scan, which has no random access. Only a Loader, concat, mix, packed, split_rows, kfolds, grouped and unique "
+    "take one. To shuffle it or to map its batches, use the Loader's shuffle and transform; to choose rows, "
+    "scan_parquet's filter or split_rows; to rebalance, mix(grouped(scan, 'label').values(), weights). Or load its "
+    "rows with .read()"
 )
 # (library, its classes, what to say). Some of these look like containers.
 _MISTAKES = (
-    ("croupier.scans.scan", ("Scan",), _NO_RANDOM_ACCESS),
+    ("croupier.scans.scan", ("Scan",), NO_RANDOM_ACCESS),
     ("builtins", ("str", "bytes"), f"has no rows. If it is a path, open it first. {_SCAN}"),
     ("os", ("PathLike",), f"is a path. {_SCAN}; open any other file first, as with np.load(path, mmap_mode='r')"),
     ("polars", ("LazyFrame",), f"has no rows yet. Call .collect(). {_SCAN}"),

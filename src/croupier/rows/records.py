@@ -179,6 +179,10 @@ class PackedRows(Rows):
                 raise
             return join([self.take(half, allocator) for half in np.array_split(indices, 2)])
 
+    def column(self, key: Any) -> Rows:
+        """Return a loose column."""
+        return self._loose[key] if key in self._loose else super().column(key)
+
     def _take(self, indices: Array, allocator: Allocator) -> dict[Any, Any]:
         layout = self._layout
         columns = self._gather(indices, allocator) if layout.fields else {}

@@ -56,10 +56,14 @@ class Source(Protocol):
         """Return the decoder for sources of this format, or raise if their batches would differ.
 
         `form` is "arrays"; "tensors", for which a column of numbers must not have nulls; or "arrow", which keeps nulls.
+        A window's `column` gives a column of lists as the window holds it.
         """
 
-    def check_alike(self, sources: Sequence[Any]) -> None:
-        """Raise what `decoder` would for batches that differ, without reading any rows."""
+    def check_alike(self, sources: Sequence[Any]) -> dict[str, Any]:
+        """Return the Arrow type of each of a batch's columns, or raise as `decoder` would. This reads no rows."""
+
+    def list_counts(self, column: str) -> Array:
+        """Return each group's elements in a column of lists, and its lists that have any, or -1 if that is unknown."""
 
     def column_type(self, column: str) -> Any:
         """Return the Arrow type of a column, by its name in a batch or else in the files."""

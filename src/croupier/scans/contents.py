@@ -1,8 +1,8 @@
 """What a window holds: the blocks to read, which of their rows to keep, and how often each is dealt."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from croupier.order.masks import mask_between, rows_ranked
 from croupier.order.span import IN_ORDER, Order, Then
 from croupier.order.windows import Block
 from croupier.runtime.memory import Array
+from croupier.scans.base import Source
 from croupier.scans.choices import Choice
 
 
@@ -44,14 +45,20 @@ class Contents:
     Pieces that overlap in a row group are read as one block, and a row is held once however often it is dealt.
     """
 
-    def __init__(self, sections: list[list[Run]], first_groups: Mapping[int, int], held: Sequence[Piece] = ()) -> None:
-        """`first_groups` has the decoder's number of each source's first group, by `id`. `held` is read in any case."""
+    def __init__(
+        self,
+        sections: list[list[Run]],
+        first_groups: Mapping[int, int],
+        held: Sequence[Piece] = (),
+        merges: bool = True,
+    ) -> None:
+        """`held` is read in any case. Without `merges`, each piece is a block of its own."""
         self._sections = sections
         self._pieces = [*held, *(piece for section in sections for run in section for piece in run.pieces)]
         self._held, self._extents = len(held), [_extent(piece, first_groups) for piece in self._pieces]
         clusters: list[tuple[Block, list[int]]] = []
         for number, (group, start, stop) in sorted(enumerate(self._extents), key=lambda pair: pair[1]):
-            if clusters and (last := clusters[-1][0]).group == group and start < last.stop:
+            if merges and clusters and (last := clusters[-1][0]).group == group and start < last.stop:
                 clusters[-1] = last._replace(stop=max(last.stop, stop)), [*clusters[-1][1], number]
             else:
                 clusters.append((Block(group, start, stop), [number]))
@@ -116,3 +123,23 @@ def _extent(piece: Piece, first_groups: Mapping[int, int]) -> Block:
         first, last = rows_ranked(bits, [start, stop])
         start, stop = first if start else 0, rows if last < 0 else last
     return Block(first_groups[id(choice.source)] + group, start, stop)
+
+
+class LazyBlocks(Sequence[Any]):
+    """These are the blocks of some windows, each worked out when it is asked for."""
+
+    def __init__(self, contents: Callable[[int], Contents], numbers: Sequence[int]) -> None:
+        self._contents, self._numbers = contents, numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        numbers = self._numbers[at]
+        return LazyBlocks(self._contents, numbers) if isinstance(at, slice) else self._contents(numbers).blocks
+
+
+def first_groups_of(sources: Sequence[Source]) -> dict[int, int]:
+    """Return a decoder's number for each source's first row group, by the source's `id`."""
+    starts = itertools.accumulate((len(source.rows) for source in sources), initial=0)
+    return dict(zip(map(id, sources), starts, strict=False))

@@ -1,8 +1,10 @@
 """What a saved state holds about a scan."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from croupier.order.seeds import fingerprint
+from croupier.scans.base import Source
 from croupier.scans.scan import Scan, SourceScan
 
 OF_THE_FILES = ("files", "filter", "footers", "length", "decoded sizes")
@@ -12,17 +14,19 @@ FIXED_ROWS = "mixed or split rows"
 
 
 def fingerprint_of(scan: Scan) -> dict[str, Any]:
-    own = {id(source): source.fingerprint() for source in scan.sources()}
     if not scan.parts:
-        return own.popitem()[1]
-    joined = {key: [each[key] for each in own.values()] for key in next(iter(own.values()))}
-    fixed = [own[id(source)] for view in scan.walk() if view.needs_same_rows for source in view.sources()]
-    numbers = {key: number for number, key in enumerate(own)}  # Scans of one source share what they read.
-    leaves = tuple(numbers[id(view.source)] for view in scan.walk() if isinstance(view, SourceScan))
-    return {key: _joined(values) for key, values in joined.items()} | {
-        "view": fingerprint(leaves, *views_of(scan)),
-        FIXED_ROWS: fingerprint(*(f"{each['files']} {each['filter']}" for each in fixed)),
-    }
+        return joined_fingerprint(scan.sources())
+    fixed = {id(source): source for view in scan.walk() if view.needs_same_rows for source in view.sources()}
+    numbers: dict[int, int] = {}  # Scans of one source share what they read.
+    leaves = [numbers.setdefault(id(own.source), len(numbers)) for own in scan.walk() if isinstance(own, SourceScan)]
+    rows = (f"{own['files']} {own['filter']}" for own in (source.fingerprint() for source in fixed.values()))
+    own = {"view": fingerprint(tuple(leaves), *views_of(scan)), FIXED_ROWS: fingerprint(*rows)}
+    return joined_fingerprint(scan.sources()) | own
+
+
+def joined_fingerprint(sources: Sequence[Source]) -> dict[str, Any]:
+    each = [source.fingerprint() for source in sources]
+    return {key: _joined([own[key] for own in each]) for key in each[0]}
 
 
 def _joined(values: list[str | None]) -> str | None:

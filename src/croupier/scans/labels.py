@@ -36,7 +36,8 @@ def _per_row(choice: Choice, entry: int, column: str, convert: Callable[[Any], A
     if any(own.any() for own in flags) and choice.within(entry, np.concatenate(flags)).any():
         raise ValueError(
             f"Column {column!r} has a null or NaN in {choice.source.name_of(group)!r}, so that row belongs nowhere. "
-            f"Give it a value with fill_null, or leave it out with filter=~pc.field({column!r}).is_null(True)."
+            f"Leave it out with filter=~pc.field({column!r}).is_null(True). A null in a chosen column can also get a "
+            "value from fill_null."
         )
     return choice.within(entry, np.concatenate(parts))
 

@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from croupier.order.mixtures import Schedule
 from croupier.order.seeds import SeedTuple
 from croupier.order.shares import counts_among
+from croupier.rows.kinds import NO_RANDOM_ACCESS
 from croupier.runtime.arguments import check_int
 from croupier.runtime.lazy import cached_property
 from croupier.scans.base import Source
 from croupier.scans.choices import Choice, Section, length_of
 from croupier.scans.cycles import cycled
 from croupier.scans.tables import read_table
+from croupier.scans.windows import is_mixed
 
 
 class Scan:
@@ -28,9 +30,13 @@ class Scan:
         """Return the number of rows in an epoch."""
         return sum(map(length_of, self.sections(0)))
 
+    def __getitem__(self, at: Any) -> NoReturn:
+        raise TypeError(f"{self!r} {NO_RANDOM_ACCESS}.")
+
     def head(self, n: int = 5) -> Any:
         """Return the first `n` rows as an Arrow table with a batch's columns. Of a mix, those are epoch 0's."""
-        return read_table(self.sources(), sliced(self.sections(0), 0, check_int("n", n)))
+        sections, n = self.sections(0), check_int("n", n)
+        return read_table(self.sources(), sections if is_mixed(sections) else sliced(sections, 0, n), n)
 
     def read(self) -> Any:
         """Return all rows as an Arrow table with a batch's columns, in file order. Of a mix, those are epoch 0's."""
@@ -126,7 +132,9 @@ class ChosenScan(Scan):
 class _JointScan(Scan):
     def __init__(self, parts: Sequence[Scan]) -> None:
         self.parts = parts
-        (sources := self.sources())[0].check_alike(sources)
+        if len(set(map(type, sources := self.sources()))) > 1:
+            raise TypeError("Packed scans cannot be read together with others. Pack all of them.")
+        sources[0].check_alike(sources)
 
     @cached_property
     def _lengths(self) -> list[int]:

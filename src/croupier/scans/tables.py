@@ -1,6 +1,8 @@
 """Reading a scan's rows in their order, as Arrow tables."""
 
 import contextlib
+import itertools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,17 +19,18 @@ from croupier.scans.windows import Layout, is_mixed
 _MEMORY, _TABLE_BYTES = 1 << 28, 1 << 26
 
 
-def tables_of(sources: list[Source], sections: list[Section]) -> Iterator[Any]:
-    """Yield the rows a bounded part at a time. There is at least one table."""
+def tables_of(sources: list[Source], sections: list[Section], most: int = sys.maxsize) -> Iterator[Any]:
+    """Yield up to `most` rows, a bounded part at a time. There is at least one table."""
     reach = [choice for section in sections for choice in section]
     windows = Layout(sources, reach, is_mixed(sections), _MEMORY).epoch(sections, None)
-    numbers = [number for number, length in enumerate(windows.lengths) if length]
+    firsts = list(itertools.accumulate(windows.lengths, initial=0))
+    numbers = [number for number, length in enumerate(windows.lengths) if length and firsts[number] < most]
     decoder = sources[0].decoder(sources, "arrow")
     with contextlib.closing(decoder.reader(windows.blocks(numbers) or [[]], LoaderBudget(_MEMORY))) as reader:
         if not numbers:
             yield _table(reader.read(0, Arena(FRESH, 0, None)).take(np.empty(0, np.int64)))
         for turn, number in enumerate(numbers):
-            contents, length = windows.contents(number), windows.lengths[number]
+            contents, length = windows.contents(number), min(windows.lengths[number], most - firsts[number])
             kept, places = contents.rows()
             rows, order = reader.read(turn, Arena(RESERVE, windows.size, None), kept), contents.order(None)
             step = max(1, _TABLE_BYTES // (rows.row_bytes + 8))
@@ -50,10 +53,10 @@ def _table(columns: dict[str, Any]) -> Any:
     return pa.table({name: as_arrow(values) for name, values in columns.items()})
 
 
-def read_table(sources: list[Source], sections: list[Section]) -> Any:
+def read_table(sources: list[Source], sections: list[Section], most: int = sys.maxsize) -> Any:
     import pyarrow as pa
 
-    return pa.concat_tables(tables_of(sources, sections))
+    return pa.concat_tables(tables_of(sources, sections, most))
 
 
 def value_counts(sources: list[Source], sections: list[Section]) -> tuple[Any, Any]:
@@ -64,6 +67,9 @@ def value_counts(sources: list[Source], sections: list[Section]) -> tuple[Any, A
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    from croupier.rows.arrow_types import plain_type
+    from croupier.rows.numeric import element_type
+
     def merged(parts: list[Any]) -> Any:
         table = pa.Table.from_struct_array(pa.concat_arrays(parts))
         values, counts = table.group_by("values").aggregate([("counts", "sum")]).select(["values", "counts_sum"])
@@ -71,15 +77,16 @@ def value_counts(sources: list[Source], sections: list[Section]) -> tuple[Any, A
 
     parts: list[Any] = []
     for table in tables_of(sources, sections):
-        if table.num_columns != 1 or pa.types.is_struct(table.schema.types[0]):
+        if table.num_columns != 1 or element_type(table.schema.types[0]).num_fields:
             raise ValueError(
-                f"unique takes a scan with one column of plain values or lists, but this has "
-                f"{table.column_names[:20]}. Name one, as in scan_parquet(paths, columns=['user'])."
+                "unique takes a scan with one column, of plain values or lists of them, but this has "
+                f"{[f'{field.name}: {field.type}' for field in table.schema][:9]}. Name one, as in "
+                "scan_parquet(paths, columns=['user'])."
             )
         values = table[0].combine_chunks()
         while (values := getattr(values, "storage", values)).type.num_fields == 1:
             values = values.flatten()
-        parts.append(values.drop_null().value_counts())
+        parts.append(values.cast(plain_type(values.type)).drop_null().value_counts())
         if sum(map(len, parts)) > 3 * len(parts[0]):
             parts = [merged(parts)]
     values, counts = merged(parts).flatten()

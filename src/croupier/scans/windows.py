@@ -12,7 +12,7 @@ from croupier.order.seeds import SeedTuple
 from croupier.order.windows import GroupSizes, Rule, WindowRule
 from croupier.scans.base import Source
 from croupier.scans.choices import Choice, Section, length_of
-from croupier.scans.contents import Contents, Piece, Run, pieces_of
+from croupier.scans.contents import Contents, LazyBlocks, Piece, Run, first_groups_of, pieces_of
 from croupier.scans.mixing import INDEX_BYTES, MixWindows
 
 _MOST_PARTS_OF_CYCLES = 3
@@ -44,8 +44,7 @@ class Layout:
         self, sources: list[Source], reach: list[Choice], mixes: bool, memory: int, interleave: int | None = None
     ) -> None:
         """`reach` has the rows that any epoch can have, and `mixes` says whether a mix draws from them."""
-        starts = itertools.accumulate((len(source.rows) for source in sources), initial=0)
-        self._first_groups = dict(zip(map(id, sources), starts, strict=False))
+        self._first_groups = first_groups_of(sources)
         self.figures = rows, sizes, waste, slow = figures_of(reach)
         sizes = sizes + rows * (_MOST_PARTS_OF_CYCLES * INDEX_BYTES * mixes)
         self.rule = WindowRule(GroupSizes(rows, sizes, waste, slow), memory, interleave)
@@ -96,19 +95,7 @@ class EpochWindows:
 
     def blocks(self, numbers: Sequence[int]) -> Sequence[Any]:
         """Return the blocks of some windows, for a reader."""
-        return _Blocks(self.contents, numbers)
-
-
-class _Blocks(Sequence[Any]):
-    def __init__(self, contents: Callable[[int], Contents], numbers: Sequence[int]) -> None:
-        self._contents, self._numbers = contents, numbers
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __getitem__(self, at: Any) -> Any:
-        numbers = self._numbers[at]
-        return _Blocks(self._contents, numbers) if isinstance(at, slice) else self._contents(numbers).blocks
+        return LazyBlocks(self.contents, numbers)
 
 
 def is_mixed(sections: list[Section]) -> bool:

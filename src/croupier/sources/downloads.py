@@ -1,8 +1,9 @@
 """Fetching the bytes of blocks from a store before they are decoded, in requests that run side by side."""
 
+import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ import numpy as np
 from croupier.runtime.memory import Array
 from croupier.runtime.pool import Task, TaskQueue
 from croupier.sources.storage import REQUESTS, Storage, merged
+
+_WINDOWS_AHEAD = 2
 
 
 class Wanted(NamedTuple):
@@ -34,19 +37,11 @@ class _Request(NamedTuple):
 class Downloads:
     """Downloads run ahead through what will be wanted, in its order, while their bytes fit `room`."""
 
-    def __init__(self, wanted: Iterable[Wanted], room: int) -> None:
+    def __init__(self, wanted: Iterable[Iterable[Wanted]], room: int) -> None:
+        """`wanted` has each window's blocks."""
         self._room = self._free = room
-        self._coming: Iterator[_Request] = (
-            _Request(
-                block,
-                partial(storage.read, path),
-                start,
-                stop,
-                _bits(n for n, (a, b) in ranges.items() if a < stop and start < b),
-            )
-            for block, storage, path, ranges in wanted
-            for start, stop in merged(list(ranges.values()), room // 8)
-        )
+        self._windows, self._coming = enumerate(wanted), iter(list[_Request]())
+        self._listed, self._current = -1, 0
         self._next: _Request | None = None
         self._started = defaultdict[Hashable, list[tuple[_Request, Task[Array]]]](list)
         self._done = defaultdict[Hashable, int](int)
@@ -65,7 +60,7 @@ class Downloads:
             self._start_more()
 
     def _start_more(self) -> None:
-        while request := self._next or next(self._coming, None):
+        while request := self._next or self._following():
             if request.columns & ~self._done[request.block]:
                 if request.stop - request.start > self._free < self._room:
                     self._next = request
@@ -75,6 +70,28 @@ class Downloads:
                 )
                 self._free -= request.stop - request.start
             self._next = None
+
+    def _following(self) -> _Request | None:
+        while (request := next(self._coming, None)) is None and self._listed < self._current + _WINDOWS_AHEAD:
+            self._listed, blocks = next(self._windows, (sys.maxsize, ()))
+            self._coming = (
+                _Request(
+                    block,
+                    partial(storage.read, path),
+                    start,
+                    stop,
+                    _bits(n for n, (a, b) in ranges.items() if a < stop and start < b),
+                )
+                for block, storage, path, ranges in blocks
+                for start, stop in merged(list(ranges.values()), self._room // 8)
+            )
+        return request
+
+    def reach(self, window: int) -> None:
+        """Say which window is being read. Only a few after it are looked at, however little they have to fetch."""
+        with self._lock:
+            self._current = window
+            self._start_more()
 
     def read_into(
         self, block: Hashable, fetch: Callable[[list[tuple[int, Array]]], None], ranges: list[tuple[int, Array]]
@@ -101,7 +118,7 @@ class Downloads:
             for _, task in (entry for entries in self._started.values() for entry in entries):
                 task.cancel()
             self._started.clear()
-            self._next, self._coming = None, iter(())
+            self._next, self._coming, self._listed = None, iter(()), sys.maxsize
 
 
 def _bits(numbers: Iterable[int]) -> int:

@@ -1,6 +1,7 @@
 """`pad_sequences`."""
 
 import itertools
+import sys
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -19,26 +20,44 @@ from croupier.runtime.threads import parallel_ranges
 
 
 def pad_sequences(
-    seqs: Any, *, length: int | None = None, multiple_of: int = 1, value: Any = 0, side: str = "right"
+    seqs: Any,
+    *,
+    length: int | None = None,
+    multiple_of: int = 1,
+    value: Any = 0,
+    side: str = "right",
+    truncate: str | None = None,
+    dtype: Any = None,
 ) -> tuple[Any, Any]:
     """Stack sequences of different lengths. Return `(padded, lengths)`: tensors for tensors, else NumPy arrays.
 
     Args:
         seqs: lists, arrays or tensors; an Arrow array of lists; or a `Ragged`.
-        length: what to pad to. By default the longest. A longer sequence is an error, and is never cut.
+        length: what to pad to. By default the longest. A longer sequence is an error, unless `truncate` is given.
         multiple_of: round that length up to a multiple of this.
         value: what to pad with.
-        side: "right" or "left".
+        side: where to pad, "right" or "left".
+        truncate: the side from which to cut a sequence that is longer than `length`. `lengths` are then those as cut.
+        dtype: the type of the result, as NumPy's or torch's. An item that an integer type cannot hold is an error.
     """
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'right' or 'left', but got {side!r}.")
-    values, lengths = _flattened(seqs)
+    if truncate is not None and (truncate not in ("left", "right") or length is None):
+        raise ValueError(
+            f"truncate must be 'right' or 'left', with a length to cut to, but got {truncate!r} and {length}."
+        )
+    values, lengths = flattened_sequences(seqs)
+    if truncate is not None and lengths.max(initial=0) > (most := check_int("length", length)):
+        cut, ends = np.minimum(lengths, most), lengths.cumsum()
+        starts = ends - (cut if truncate == "left" else lengths)
+        values, lengths = rows_of(values).take((starts - cut.cumsum() + cut).repeat(cut) + np.arange(cut.sum())), cut
+    values = values if dtype is None else _as_type(values, dtype)
     tensors = is_tensor(values)
     longest = int(lengths.max(initial=0))
     width = longest if length is None else check_int("length", length)
     if longest > width:
         raise ValueError(
-            f"Sequence {lengths.argmax()} has {longest} items, more than length={width}. Cut it, or raise length."
+            f"Sequence {lengths.argmax()} has {longest} items, more than length={width}. Raise that, or pass truncate."
         )
     width += -width % check_int("multiple_of", multiple_of, 1)
     shape = min(1, len(lengths)), width, *values.shape[1:]
@@ -54,6 +73,19 @@ def pad_sequences(
         raise ValueError(f"value is {value!r}, which the sequences' type, {values.dtype}, cannot hold. Choose another.")
     padded = _padded(values, lengths, blank, side == "left")
     return padded, padded.new_tensor(lengths, dtype=int) if tensors else lengths
+
+
+def _as_type(values: Any, dtype: Any) -> Any:
+    try:
+        name = str(dtype).removeprefix("torch.") if str(dtype).startswith("torch.") else np.dtype(dtype).name
+        with np.errstate(invalid="ignore"):
+            cast = values.to(getattr(sys.modules["torch"], name)) if is_tensor(values) else values.astype(name)
+    except (AttributeError, TypeError, ValueError):
+        raise TypeError(f"dtype must be a type that {values.dtype} items can be cast to, but got {dtype!r}.") from None
+    is_exact = "int" in name or name == "bool"
+    if is_exact and (cast.double() != values.double() if is_tensor(values) else cast != values).any():
+        raise ValueError(f"dtype is {name}, which cannot hold all the items. Choose a wider type.")
+    return cast
 
 
 def _padded(values: Any, lengths: Array, blank: Any, left: bool) -> Any:
@@ -83,7 +115,7 @@ def _padded(values: Any, lengths: Array, blank: Any, left: bool) -> Any:
     return padded
 
 
-def _flattened(seqs: Any) -> tuple[Any, Array]:
+def flattened_sequences(seqs: Any) -> tuple[Any, Array]:
     """Return all items end to end, and each sequence's length."""
     if is_instance(seqs, "pyarrow", "Array", "ChunkedArray"):
         seqs = as_numeric(seqs, "seqs")

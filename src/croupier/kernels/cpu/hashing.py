@@ -11,6 +11,7 @@ from croupier.kernels.cpu.simd import scratch, section, word_in
 from croupier.runtime.memory import Array
 
 SHORT, LENGTH_SHIFT = 8, 56
+_MINUS, _ZERO = b"-0"
 _PAYLOAD, _AT_ONCE = (1 << LENGTH_SHIFT) - 1, 256
 
 
@@ -26,10 +27,29 @@ def _word(reference: int, length: int, at: int) -> int:
     return word if length - at >= 8 else word & ((u64(1) << u64(8 * (length - at))) - u64(1))
 
 
+@inline
+def _as_integer(reference: int, length: int) -> tuple[bool, int]:
+    """Return whether a text is an integer of up to 19 digits as Python would write it, and then its 64 bits."""
+    text, value = section(reference + 4, length), u64(0)
+    first = 1 if length > 1 and text[0] == _MINUS else 0
+    if not 0 < length - first <= 19 or (text[first] == _ZERO and length > 1):
+        return False, value
+    for at in range(first, length):
+        if not _ZERO <= text[at] <= _ZERO + 9:
+            return False, value
+        value = value * u64(10) + u64(text[at] - _ZERO)
+    return True, u64(0) - value if first else value
+
+
 @kernel
-def hash_text(references: Array, out: Array) -> None:
+def hash_text(references: Array, reads_integers: bool, out: Array) -> None:
+    """With `reads_integers`, a text that is an integer gets that integer's hash."""
     for i in range(len(references)):
         length = _length(references[i])
+        is_integer, value = _as_integer(references[i], length if reads_integers else 0)
+        if is_integer:
+            out[i] = splitmix(splitmix(SHORT, 0) ^ value, 0)
+            continue
         state = splitmix(length, 0)
         for at in range(0, length, 8):
             state = splitmix(state ^ _word(references[i], length, at), 0)

@@ -76,7 +76,15 @@ class Feed:
         """Return the number of ranks, if the data itself is each rank's own part, and so depends on it."""
         return None
 
-    def plan(self, history: History, shard: ShardSpec) -> Progress:
+    def check_steps(self, shard: ShardSpec) -> None:
+        """Raise if `drop_last` would leave nothing."""
+        check_drop_last(self.length, shard)
+
+    def batches(self, shard: ShardSpec) -> int:
+        """Return how many batches a rank gets in a whole epoch."""
+        return EpochPlan(self.length or 0, (), shard).batches
+
+    def plan(self, epoch: Epoch, history: History, shard: ShardSpec) -> Progress:
         assert self.length is not None
         return EpochPlan(self.length, history, shard, self.in_shares)
 

@@ -62,12 +62,15 @@ class IndexedFeed(Feed):
     def check_sharding(self) -> None:
         check_seeds(self._all_views())
 
-    def plan(self, history: History, shard: ShardSpec) -> Progress:
+    def _look_again(self) -> None:
         rows = rows_of(self._data)  # Anew, since a dict may have been given other columns.
         if rows.length != self.length:
             raise resized(f"{self.length} rows", rows.length)
         self._rows = rows
-        return super().plan(history, shard)
+
+    def plan(self, epoch: Epoch, history: History, shard: ShardSpec) -> Progress:
+        self._look_again()
+        return super().plan(epoch, history, shard)
 
     def slabs(self, epoch: Epoch, plan: EpochPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
         later, seed = self._later(epoch.number) if epoch.rule > 1 else None, epoch.seed

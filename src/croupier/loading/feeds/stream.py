@@ -77,7 +77,7 @@ class StreamFeed(Feed):
     def outer_world_size(self) -> int:
         return job_world_size()
 
-    def plan(self, history: History, shard: ShardSpec) -> _OpenPlan:
+    def plan(self, epoch: Epoch, history: History, shard: ShardSpec) -> _OpenPlan:
         return _OpenPlan(history, shard)
 
     def slabs(self, epoch: Epoch, plan: _OpenPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:

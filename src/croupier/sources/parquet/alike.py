@@ -4,7 +4,10 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from pyarrow.types import is_temporal
+
 from croupier.rows.arrow_types import plain_type
+from croupier.rows.numeric import element_type
 from croupier.sources.parquet.columns import Column, Request, column_of
 from croupier.sources.parquet.selection import Selection
 from croupier.sources.parquet.widening import may_lose, widened
@@ -30,6 +33,18 @@ def alike_columns(
 
 
 def _alike(requests: list[list[Request]], nullable: Sequence[Collection[str]], form: str) -> list[Column]:
+    kinds = [[element_type(request.field.type) for request in own] for own in requests]
+    if (
+        len(
+            units := {tuple(getattr(kind, "unit", str(kind)) for kind in own if is_temporal(kind)) for own in kinds}
+            - {()}
+        )
+        > 1
+    ):
+        raise TypeError(
+            f"All scans must count the times in {requests[0][0].key!r} in one unit, but they have {sorted(units)}. "
+            "Scan their files together, which gives them the finest."
+        )
     pairs = list(zip(_united(requests), nullable, strict=True))
     columns = [column_of(*pair, form) for pair in pairs]
     in_arrow = any(column.dtype is None for column in columns)

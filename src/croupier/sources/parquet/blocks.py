@@ -64,11 +64,10 @@ class BlockReader:
         """Blocks number the row groups of the surveys in `origins` end to end. `pool` gives the memory for decoding."""
         self._origins, self._layout, self._windows = origins, layout, windows
         self._groups = ChunkIndex([len(survey.groups) for survey, _ in origins])
-        self._is_local = all(survey.columns.files.storage.local for survey, _ in origins)
         self._units: dict[Any, Units] = {}
-        parks = not all(self._is_entire(block) for window in windows for block in window)
+        parks = not all(self._is_entire(block) for window in windows[:4] for block in window)
         self._room = budget.pages // 2 if len(windows) == 1 else budget.pages  # An only window may be larger.
-        remote = not self._is_local and any(windows)
+        remote = any(not survey.columns.files.storage.local for survey, _ in origins) and any(windows)
         downloads = remote and any(self._forecast(block, False) for block in windows[0])
         fetching = self._room * (2 if parks else 3) // 4 if downloads else 0
         self._room, self._parking_room = self._room - fetching, 0
@@ -79,7 +78,7 @@ class BlockReader:
         self._scratch = Heap(pool, min(self._room, _MOST_HEAP_BYTES))
         self._parked: dict[tuple[int, int, int], tuple[PageCursor, int]] = {}  # By group, row, and table of leaves.
         self._lock, self._closed, self._parked_bytes = threading.Lock(), False, 0
-        self._downloads = Downloads(self._wanted(), fetching) if downloads else None
+        self._downloads = Downloads(map(self._wanted, range(len(windows))), fetching) if downloads else None
 
     def close(self) -> None:
         self._closed = True
@@ -99,6 +98,8 @@ class BlockReader:
         """Return the bytes that a block will need by leaf, or nothing if the footer cannot tell."""
         survey, targets, group = self._origin(block)
         reader, rows = GroupReader(survey.columns, survey.groups[group]), survey.rows[group]
+        if survey.columns.files.storage.local:
+            return {}
         if rows < reader.rows and not self._is_entire(block):  # The rows that pass a filter may lie anywhere.
             return {}
         names = {t.source.name for t in targets if survey.columns.is_stored(reader.group.file, t.source.name)}
@@ -106,12 +107,11 @@ class BlockReader:
         ranges = byte_ranges(reader.chunks[leaves], block.start / rows, block.stop / rows, continues)
         return {} if ranges is None else dict(zip(leaves, map(tuple, ranges.tolist()), strict=True))
 
-    def _wanted(self) -> Iterator[Wanted]:
-        for before, window in itertools.pairwise([(), *self._windows]):
-            ends = {(block.group, block.stop) for block in before}
-            for block in window:
-                reader, ranges = self._reader(block), self._forecast(block, block[:2] in ends)
-                yield Wanted(block, reader.columns.files.storage, reader.file.path, ranges)
+    def _wanted(self, number: int) -> Iterator[Wanted]:
+        ends = {(block.group, block.stop) for block in self._windows[number - 1]} if number else set()
+        for block in self._windows[number]:
+            reader, ranges = self._reader(block), self._forecast(block, block[:2] in ends)
+            yield Wanted((number, block), reader.columns.files.storage, reader.file.path, ranges)
 
     def _reader(self, block: Block) -> GroupReader:
         survey, _, group = self._origin(block)
@@ -126,7 +126,9 @@ class BlockReader:
 
     def read(self, number: int, arena: Arena, chosen: Array | None = None) -> Any:
         """Return a window's blocks end to end as a packed table, or the rows that the mask `chosen` picks."""
-        blocks = self._windows[number]
+        blocks, self._number = self._windows[number], number
+        if self._downloads:
+            self._downloads.reach(number)
         starts = list(itertools.accumulate((stop - start for _, start, stop in blocks), initial=0))
         packer = Packer(self._layout, starts[-1] if chosen is None else int(np.count_nonzero(chosen)), arena)
         origins = [self._origin(block)[::2] for block in blocks]
@@ -164,7 +166,7 @@ class BlockReader:
         for unit in units:
             bundles = [table[:, t.LEAF_NUMBER].tolist() for table in unit.tables] or [[]]
             size, parts = sum(raw[leaf] for bundle in bundles for leaf in bundle), 1
-            if size and self._is_local:
+            if size and reader.columns.files.storage.local:
                 most = share * pages[max(itertools.chain(*bundles), key=raw.__getitem__)] / _LEAST_JOB_PAGES
                 parts = max(1, int(min(wanted * size / total + 0.5, most, share * size / self._round_bytes)))
             most_held = max(sum(held[leaf] for leaf in bundle) for bundle in bundles)
@@ -176,7 +178,7 @@ class BlockReader:
     def _run(self, jobs: list[_Job], packer: Packer) -> None:
         """Do the jobs on as many threads as the budget has room for. Those that wait for a store need no core."""
         each = max([_ROUNDS_IN_JOB * self._round_bytes, *(job.held for job in jobs)])
-        blocks = () if self._is_local else {job.block for job in jobs}
+        blocks = {job.block for job in jobs if not job.reader.columns.files.storage.local}
         late = {block for block in blocks if not (self._downloads and self._forecast(block, False))}
         waiting = sum(job.block in late for job in jobs)
         room = self._room // 3 if waiting else self._room  # Fetching a page again costs more than decompressing it.
@@ -202,7 +204,7 @@ class BlockReader:
                         if stops:
                             return
                     if self._downloads:
-                        self._downloads.release(job.block, leaves_of([job.unit]))
+                        self._downloads.release((self._number, job.block), leaves_of([job.unit]))
             except OutOfRoom:  # A task would keep the error, and with it the window, until the next garbage collection.
                 stops.append(OutOfRoom)
             except BaseException:
@@ -225,7 +227,9 @@ class BlockReader:
     def _do(self, job: _Job, packer: Packer) -> Iterator[None]:
         block, reader, rows, open_cursors = job.block, copy.copy(job.reader), job.rows, dict[int, PageCursor]()
         if self._downloads:
-            reader.access = reader.access._replace(fetch=partial(self._downloads.read_into, block, reader.access.fetch))
+            reader.access = reader.access._replace(
+                fetch=partial(self._downloads.read_into, (self._number, block), reader.access.fetch)
+            )
         if job.unit.has_text and self._layout.by_reference and rows.chosen is None:
             reader.access = reader.access._replace(text_room=packer.arena)
 

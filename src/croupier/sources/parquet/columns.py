@@ -50,6 +50,13 @@ class Column(NamedTuple):
         return kind.value_type if pa.types.is_dictionary(kind) else kind
 
     @property
+    def delivered(self) -> Any:
+        """This is an Arrow type with the values that a batch has, or the null type for stacked columns."""
+        dtype = self.late or self.dtype
+        kind = self.kind if dtype is None else with_element(self.kind, pa.from_numpy_dtype(dtype))
+        return kind if len(self.parts) == 1 else pa.null()
+
+    @property
     def stays_in_lists(self) -> bool:
         """Lists that become a matrix as they are do so only when they are gathered, which spares a copy."""
         return (

@@ -34,7 +34,7 @@ class ParquetDecoder:
         self.columns, fields, loose = columns[0], dict[str, Field](), dict[str, Any]()
         for alike in zip(*columns, strict=True):
             column, nullable = alike[0], any(own.parts[0].field.nullable for own in alike)
-            if column.dtype is not None and not any(own.stays_in_lists for own in alike if len(columns) == 1):
+            if column.dtype is not None and not all(own.stays_in_lists and own.kind == column.kind for own in alike):
                 fields[column.name] = Field(column.dtype, column.shape)
             elif field := arrow_field(column.kind, nullable):
                 fields[column.name] = field
@@ -100,6 +100,9 @@ class _Window(Rows):
         for name, dtype in self._casts:
             columns[name] = _widened(columns[name], dtype, name, allocator)
         return {name: columns[name] for name in self._names}
+
+    def column(self, key: Any) -> Rows:
+        return self._packed.column(key)
 
 
 def _finished(column: Column, array: Any) -> Any:

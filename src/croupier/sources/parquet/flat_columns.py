@@ -44,7 +44,11 @@ def as_flat(reader: GroupReader, layout: RecordLayout, target: Target) -> FlatLe
     row = leaf_row(
         leaf, file.layout.stored.column(leaf), own, 0, target.fill if is_number(own) and not encoder else None
     )
-    if not is_stored_as_it_is(row, own) or row[t.LEAF_REPETITION]:
+    if (
+        not is_stored_as_it_is(row, own)
+        or row[t.LEAF_REPETITION]
+        or (encoder and row[t.LEAF_TYPE] == t.FIXED_LEN_BYTE_ARRAY)
+    ):
         return None
     if encoder is None:
         return FlatLeaf(target, row, source.type)

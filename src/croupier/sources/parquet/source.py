@@ -56,8 +56,12 @@ class ParquetSource:
         columns = alike_columns([source.selection for source in sources], nullable, form)
         return ParquetDecoder([source.survey for source in sources], columns)
 
-    def check_alike(self, sources: Sequence["ParquetSource"]) -> None:
-        alike_columns([source.selection for source in sources], [frozenset()] * len(sources), "arrays")
+    def check_alike(self, sources: Sequence["ParquetSource"]) -> dict[str, Any]:
+        columns = alike_columns([source.selection for source in sources], [frozenset()] * len(sources), "arrays")[0]
+        return {column.name: column.delivered for column in columns}
+
+    def list_counts(self, column: str) -> Array:
+        return self.survey.list_counts(self.selection.stored_name(column))
 
     def _field(self, column: str) -> Any:
         field = self.columns.schema([self.selection.stored_name(column)]).field(0)

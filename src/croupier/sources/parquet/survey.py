@@ -117,6 +117,24 @@ class Survey:
         self.columns.check_chunks(schema.names)
         return Estimator(self.columns, schema, widths).sizes(self.by_file(), self.rows, self.stored_rows)
 
+    def list_counts(self, name: str) -> Array:
+        """Return each group's elements in a column of lists, and its lists that have any, or -1 if that is unknown.
+
+        The null count of such a column is that of its empty and null lists, if it has no null elements.
+        """
+        counts, files = [np.empty((0, 2), np.int64)], self.columns.files
+        for (number, groups), chunks in zip(
+            by_file := self.by_file(), files.all_chunks([n for n, _ in by_file]), strict=True
+        ):
+            file, own = files.files[number], np.full((len(groups), 2), -1)
+            if self.columns.is_stored(number, name):
+                values, nulls = chunks[groups, file.layout.leaves[name][0]][:, [t.CHUNK_VALUES, t.CHUNK_NULLS]].T
+                own[nulls >= 0] = (np.column_stack([values, np.array(file.group_rows)[groups]]) - nulls[:, None])[
+                    nulls >= 0
+                ]
+            counts.append(own)
+        return np.where((self.rows == self.stored_rows)[:, None], np.concatenate(counts), -1)
+
     def nullable(self, fields: Collection[Any]) -> frozenset[str]:
         """Return the names of those of some columns of numbers that have a null which NaN cannot stand for."""
         columns, found, doubts, first = self.columns, set[str](), list[tuple[int, Any]](), 0
