@@ -226,6 +226,28 @@ def check_resume(checkpoint, data, used, batch_size, accumulation):
     assert trainer.state.global_step == trainer.state.max_steps and trainer.lr_scheduler.get_last_lr()[0] == 0
 
 
+def check_lengths(folder):
+    """Batches have different numbers of rows on each rank and at each step."""
+
+    def loader(**options):
+        lengths = 1 + np.arange(ROWS) * 7 % 20
+        return croupier.Loader(columns(), 8, shuffle=True, seed=0, lengths=lengths, max_tokens=50, **options)
+
+    whole = trainer_for(folder, loader(), gradient_accumulation_steps=2, save_strategy="steps", save_steps=1)
+    whole.train()
+    whole.accelerator.wait_for_everyone()
+    assert sorted(rows_of(steps := steps_of(whole))) == sorted(list(range(ROWS)) * 3)
+    resumed = trainer_for(folder, loader(), gradient_accumulation_steps=3)
+    resumed.train(f"{folder}/checkpoint-1")
+    assert steps_of(resumed) == steps[2:] and resumed.state.epoch == whole.state.epoch == 3
+
+    batches = [batch["row"] for batch in loader(distributed=False)]
+    predicted = trainer_for(folder).predict(loader())
+    np.testing.assert_array_equal(predicted.label_ids, columns()["labels"][np.concatenate(batches)])
+    total = sum(loss_of(Model(), columns(), rows).item() * len(rows) for rows in batches)
+    assert len(set(map(len, batches))) > 2 and predicted.metrics["test_loss"] == pytest.approx(total / ROWS)
+
+
 def check_accumulation(folder, kind):
     def run(save_at=None):
         accelerator = Accelerator(cpu=True, gradient_accumulation_steps=5)
@@ -281,6 +303,7 @@ def check_refusals():
         (croupier.Loader(np.arange(9), 2, even_steps=False), False, "training would then hang"),
         (croupier.Loader(np.arange(9), 2, shuffle=True), True, "needs a seed"),
         (croupier.Loader(np.arange(9), 2, distributed=False), True, "shares out the rows"),
+        (croupier.Loader(np.arange(9), 2, lengths=np.arange(9)), True, "batches of one size"),
         (croupier.Loader(stream, 2), True, "shares out the rows"),
     ):
         with pytest.raises(ValueError, match=message):
@@ -303,6 +326,7 @@ def main(folder):
         check_accumulation(own, kind)
     check_other_evaluations(folder / "other")
     check_language_model(folder / "other")
+    check_lengths(folder / f"lengths{accelerator.num_processes}")
     check_sampler()
     check_refusals()
     torch.distributed.barrier()

@@ -41,6 +41,22 @@ def test_a_language_model(tmp_path):
     checks.check_language_model(tmp_path)
 
 
+def test_batches_within_a_token_budget(tmp_path):
+    checks.check_lengths(tmp_path)
+
+
+def test_packed_documents(tmp_path):
+    def labelled(batch):
+        return batch | {"labels": batch["input_ids"]}
+
+    sizes = {"vocab_size": 20, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, num_attention_heads=1))
+    loader = croupier.Loader(croupier.packed([np.arange(3 + n % 5) for n in range(20)], 10), 4, transform=labelled)
+    trainer = trainer_for(tmp_path, loader, loader, model=model)
+    before = trainer.evaluate()["eval_loss"]
+    assert trainer.train().global_step == 9 and trainer.evaluate()["eval_loss"] < before
+
+
 def test_evaluation_equals_that_of_a_dataset(tmp_path):
     trainer, data = trainer_for(tmp_path, per_device_eval_batch_size=4), columns(22)
     ours = trainer.predict(croupier.Loader(data, 4))

@@ -114,7 +114,7 @@ class Evaluation(Prepared):
 
     def __init__(self, accelerator: Any, loader: Loader, filled: bool) -> None:
         super().__init__(accelerator, loader)
-        self.driven.check_evaluation()
+        self.driven.check_evaluation(filled)
         self._filled = filled
 
     def __len__(self) -> int:

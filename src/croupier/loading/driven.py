@@ -10,6 +10,7 @@ import numpy as np
 
 from croupier.loading.cursor import Cursor
 from croupier.loading.feeds.base import Epoch, Feed, Slab, SlabSizer
+from croupier.loading.feeds.lengths import LengthFeed
 from croupier.loading.feeds.stream import StreamFeed
 from croupier.loading.loader import Loader
 from croupier.loading.ranks import Ranks
@@ -37,12 +38,17 @@ class Driven:
                 "pass drop_last=True."
             )
 
-    def check_evaluation(self) -> None:
+    def check_evaluation(self, filled: bool) -> None:
         """Raise unless all ranks have the same rows in the same order, and are meant to share them out."""
         if self._world_size > 1 and (isinstance(self.loader._feed, StreamFeed) or self.loader._ranks.given is None):
             raise ValueError(
                 f"Evaluation on {self._world_size} ranks shares out the rows, which a from_chunks stream and "
                 "distributed=False do not allow. Give all ranks the same arrays or scan, and leave distributed out."
+            )
+        if self._world_size > 1 and filled and isinstance(self.loader._feed, LengthFeed):
+            raise ValueError(
+                "gather_for_metrics needs batches of one size on all ranks, which lengths does not give. Evaluate "
+                "with a Loader that has no lengths and max_tokens, or with croupier.hf.Trainer."
             )
         self.loader._shard()
 
@@ -53,7 +59,7 @@ class Driven:
             return 0
         if isinstance(feed, StreamFeed):  # Its own plan has no end until the stream has one.
             return EpochPlan(self.rows or 0, start.history, shard).steps
-        return feed.plan(start.history, shard).steps
+        return feed.plan(self.loader._epoch(start), start.history, shard).steps
 
     def is_finished(self) -> bool:
         """Return whether the batch that was handed out last ended its epoch."""
@@ -103,11 +109,6 @@ class WholeBatches:
         with closing(self._feed.slabs(epoch, plan, lambda rows: min(1, batches_per_slab(rows)))) as slabs:
             for number, slab in enumerate(slabs):
                 size, turn = slab.batch_range.size, number % ranks
-                if self._filled and number != last and size != self._alone.batch_size:
-                    raise ValueError(
-                        f"gather_for_metrics needs batches of one size, but one has {size} rows where batch_size is "
-                        f"{self._alone.batch_size}. Evaluate with a Loader whose batches have a fixed number of rows."
-                    )
                 if turn == self._rank or (number == last and turn < self._rank):
                     self._real_rows.append(size if turn == self._rank else 0)
                     yield _filled_up(slab, self._alone.batch_size) if self._filled and number == last else slab
