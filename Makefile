@@ -24,7 +24,7 @@ test-gpu: .venv/test.installed
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet -c tests/oldest.txt -e ".[sparse,dask,delta,plot,demo]" torch==2.13.0 pytest pytest-xdist pandas polars duckdb fastparquet h5py
-	.venv-oldest/bin/pytest -q -n auto --dist worksteal $(patsubst %,--ignore-glob='*/test_%.py',containers distributed docs examples hf hf_ranks install lightning parquet_remote trainers)
+	.venv-oldest/bin/pytest -q -n auto --dist worksteal $(patsubst %,--ignore-glob='*/test_%.py',containers packed language_examples distributed docs examples hf hf_ranks install lightning parquet_remote trainers)
 
 # These need micromamba, and the last needs qemu-aarch64, from the package qemu-user.
 test-platforms: test-3.14 test-3.14t test-aarch64

@@ -22,7 +22,10 @@ def make_chats(count=300):
 
 
 def pad(batch):
-    options = {"length": min(LONGEST, batch["input_ids"].combine_chunks().value_lengths().to_numpy().max()), "truncate": "right"}
+    options = {
+        "length": min(LONGEST, batch["input_ids"].combine_chunks().value_lengths().to_numpy().max()),
+        "truncate": "right",
+    }
     tokens, lengths = croupier.pad_sequences(batch["input_ids"], **options)
     labels, _ = croupier.pad_sequences(batch["labels"], value=-100, **options)
     return {"input_ids": tokens, "labels": labels, "attention_mask": np.arange(tokens.shape[1]) < lengths[:, None]}
@@ -39,14 +42,22 @@ def main(folder):
     trainer = croupier.hf.Trainer(
         transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=VOCABULARY, use_cache=False, **sizes)),
         transformers.TrainingArguments(
-            folder, num_train_epochs=2, learning_rate=0.01, save_strategy="no", use_cpu=True, report_to=[], disable_tqdm=True
+            folder,
+            num_train_epochs=2,
+            learning_rate=0.01,
+            save_strategy="no",
+            use_cpu=True,
+            report_to=[],
+            disable_tqdm=True,
         ),
         train_dataset=loader(training, shuffle=True, seed=0),
         eval_dataset=loader(held_out),
     )
     trainer.train()
     result = trainer.predict(trainer.eval_dataset)
-    trainer.accelerator.print(f"{len(result.label_ids)} chats are evaluated, with a loss of {result.metrics['test_loss']:.2f}.")
+    trainer.accelerator.print(
+        f"{len(result.label_ids)} chats are evaluated, with a loss of {result.metrics['test_loss']:.2f}."
+    )
     trainer.accelerator.end_training()
 
 

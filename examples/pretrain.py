@@ -1,6 +1,7 @@
 """Pre-training on three packed corpora, straight from tokenized Parquet, with held-out documents.
 
-Run it as `torchrun --nproc-per-node 2 examples/pretrain.py FOLDER`. If it is killed, run it again on any number of ranks.
+Run it as `torchrun --nproc-per-node 2 examples/pretrain.py FOLDER`. If it is killed, run it again on any number of
+ranks.
 """
 
 import sys
@@ -24,7 +25,9 @@ def write_corpora(folder):
     for name, step in CORPORA.items():
         if not (path := folder / f"{name}.parquet").exists():
             starts, lengths = rng.integers(VOCABULARY, size=400), rng.integers(3, 60, 400)
-            tokens = [1 + (start + step * np.arange(n)) % (VOCABULARY - 1) for start, n in zip(starts, lengths, strict=True)]
+            tokens = [
+                1 + (start + step * np.arange(n)) % (VOCABULARY - 1) for start, n in zip(starts, lengths, strict=True)
+            ]
             pq.write_table(pa.table({"id": np.arange(400), "tokens": tokens}), path, row_group_size=50)
 
 
@@ -41,7 +44,13 @@ def with_labels(batch):
 
 def make_trainer(folder, kind=croupier.hf.Trainer):
     arguments = transformers.TrainingArguments(
-        folder / "checkpoints", num_train_epochs=2, learning_rate=0.01, save_steps=20, use_cpu=True, report_to=[], disable_tqdm=True
+        folder / "checkpoints",
+        num_train_epochs=2,
+        learning_rate=0.01,
+        save_steps=20,
+        use_cpu=True,
+        report_to=[],
+        disable_tqdm=True,
     )
     with arguments.main_process_first():
         write_corpora(folder)

@@ -20,9 +20,11 @@ EXPECTED = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", sorted({path.stem for path in ROOT.glob("examples/*.py")} - {"ddp"}))
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in ROOT.glob("examples/*.py")} - {"ddp", "fine_tune", "pretrain"})
+)
 def test_example(name, capsys, tmp_path, monkeypatch):
-    """ddp.py needs torchrun, and is in test_distributed.py."""
+    """Those that run under torchrun are in test_distributed.py and test_language_examples.py."""
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert re.search(EXPECTED[name], capsys.readouterr().out)
