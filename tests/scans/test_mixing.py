@@ -109,10 +109,16 @@ def test_windows_that_prove_too_large_give_the_same_batches(tmp_path, monkeypatc
             assert deal(c.Loader(scan, 100, shuffle=True, seed=0, memory="150KB")) == wanted
 
 
-PINS = {}
+PINS = {
+    "concat": "748b96110f4e5084",
+    "mix": "950461af5d627ea7",
+    "classes": "f93ddb2e6e670a08",
+    "nested": "65cf9686ef08bf8f",
+    "split": "610ad51ec892494e",
+}
 
 
-@pytest.mark.parametrize("name", ["concat", "mix", "classes", "nested", "split"])
+@pytest.mark.parametrize("name", PINS)
 def test_pinned_orders(tmp_path, name):
     """Users' saved states stand for these."""
     a, b = (numbers(tmp_path, start, rows, columns=["id", "label"]) for start, rows in ((0, 30_000), (10**6, 7000)))
@@ -128,7 +134,7 @@ def test_pinned_orders(tmp_path, name):
     settings = itertools.product((True, False), ("100KB", "1GB"))
     loaders = [c.Loader(scan, 999, shuffle=shuffle, seed=5, memory=memory) for shuffle, memory in settings]
     ids = flat(flat(deal(loader) + deal(loader)) for loader in loaders)
-    assert hashlib.blake2b(np.array(ids, "<i8").tobytes(), digest_size=8).hexdigest() == PINS.get(name)
+    assert hashlib.blake2b(np.array(ids, "<i8").tobytes(), digest_size=8).hexdigest() == PINS[name]
 
 
 def test_a_long_mix_on_a_store_plans_only_a_few_windows_ahead(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """`packed`, on random-access data and on scans, beside plain loops."""
 
+import hashlib
 import pickle
 from collections import Counter
 
@@ -16,6 +17,7 @@ from random_parquet import WRITERS
 
 import croupier as c
 from croupier.runtime.budget import LoaderBudget
+from croupier.sources.parquet.source import ParquetSource
 
 rng = np.random.default_rng(0)
 
@@ -230,3 +232,27 @@ def test_pad_sequences_cuts_and_casts(kind):
     ):
         with pytest.raises((TypeError, ValueError), match=message):
             c.pad_sequences([kind([-1, 300])], **options)
+
+
+@pytest.mark.parametrize("memory", [20_000, "1GiB"])
+def test_a_footer_that_miscounts_the_tokens_is_an_error(tmp_path, monkeypatch, memory):
+    scan, counts = c.scan_parquet(corpus(tmp_path, documents(700)), columns="t"), ParquetSource.list_counts
+    monkeypatch.setattr(
+        ParquetSource, "list_counts", lambda *given: counts(*given) + np.array([[0, 0], [3, 0], [0, 0]])
+    )
+    with pytest.raises(ValueError, match=r"1\.parquet' does not give the number of tokens"):
+        list(c.Loader(c.packed(scan, 16), 8, memory=memory))
+
+
+def test_pinned_orders(tmp_path):
+    """Users' saved states stand for these."""
+    docs = [[i] * (i * 7919 % 61) for i in range(700)]
+    scan = c.packed(c.scan_parquet(corpus(tmp_path, docs, row_group_size=90), columns={"input_ids": "t"}), 64, eos=0)
+    loaders = [
+        c.Loader(scan, 9, shuffle=True, seed=0, memory=30_000, interleave=4),
+        c.Loader(c.packed(docs, 64, split=False), 9),
+    ]
+    assert [hashlib.blake2b(repr(rows_in(loader)).encode(), digest_size=8).hexdigest() for loader in loaders] == [
+        "a",
+        "b",
+    ]

@@ -67,17 +67,25 @@ class PackedSource:
 
         return np.array([0, *self.each(count, range(len(self._entries)))], np.int64).cumsum()
 
-    def _ends(self, number: int) -> Array:
-        """Return where each of an entry's documents ends, counted from its first token, after a 0."""
+    def _ends(self, number: int, first_row: bool = False) -> Array:
+        """Return where each of an entry's documents ends, counted from its first token, after a 0.
+
+        With `first_row`, it may stop once a row's tokens are covered, and so read only the first pages.
+        """
         choice, entry = self._entries[number]
+        first_row = first_row and choice.mask is None and not choice.starts[entry]
 
         def read() -> Array:
-            arrays = choice.source.values(self._column, int(choice.groups[entry]))
-            lengths = choice.within(entry, np.concatenate(list(map(list_lengths, arrays))))
+            parts = []
+            for array in choice.source.values(self._column, int(choice.groups[entry])):
+                parts.append(list_lengths(array))
+                if first_row and sum(map(np.sum, parts)) >= self.size:
+                    break
+            lengths = choice.within(entry, np.concatenate(parts))
             ends = np.concatenate([[0], (lengths + (lengths > 0) * (self.eos is not None)).cumsum()])
             return ends.astype(np.uint32) if ends[-1] < 2**32 else ends
 
-        return choice.source.remembered((self, number), read)
+        return choice.source.remembered((self, number, first_row), read)
 
     @cached_property
     def _row_bounds(self) -> Array:
@@ -119,13 +127,11 @@ class PackedSource:
         for number in self.entries_of(start, stop):
             (choice, entry), (first, last) = self._entries[number], self._firsts[number : number + 2].tolist()
             a, b = 0, int(choice.stops[entry] - choice.starts[entry])
-            if start > first or stop < last:
-                if int((ends := self._ends(number))[-1]) != last - first:
+            if start - first >= self.size or stop < last:  # The documents before an entry's first row are just read.
+                ends, wanted = self._ends(number, stop - first <= self.size), min(stop, last) - first
+                if not wanted <= ends[-1] <= last - first:
                     raise self.miscounted(number)
-                a, b = (
-                    int(ends.searchsorted(max(0, start - first), "right")) - 1,
-                    int(ends.searchsorted(min(stop, last) - first)),
-                )
+                a, b = int(ends.searchsorted(max(0, start - first), "right")) - 1, int(ends.searchsorted(wanted))
                 first, last = first + int(ends[a]), first + int(ends[b])
             pieces.append(Piece(choice, entry, a, b))
             bounds += [first, last]
@@ -136,6 +142,10 @@ class PackedSource:
         numbers = self.entries_of(own.start, own.start + own.rows * self.size)
         parts = (self._ends(number)[a : b + 1] for number, (_, _, a, b) in zip(numbers, own.pieces, strict=True))
         return np.concatenate([np.diff(ends.astype(np.int64)) for ends in parts])
+
+    def first_miscounted(self, own: DocumentRange) -> int:
+        numbers = self.entries_of(own.start, own.start + own.rows * self.size)
+        return next((n for n in numbers if self._ends(n)[-1] != self._firsts[n + 1] - self._firsts[n]), numbers[0])
 
     def miscounted(self, number: int) -> ValueError:
         choice, entry = self._entries[number]

@@ -84,7 +84,7 @@ class _Reader:
             and (odd := np.flatnonzero(ends[owners.searchsorted(np.arange(len(ranges)), "right")] != firsts[1:])).size
         ):
             own = ranges[odd[0]]
-            raise own.source.miscounted(own.source.entries_of(own.start, own.start + 1)[0])
+            raise own.source.miscounted(own.source.first_miscounted(own))
         if decoder.has_eos:
             eos = {
                 name: np.array([(own.source.eos or {})[name] for own in ranges], dtype)[owners]
