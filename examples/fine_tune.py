@@ -1,7 +1,9 @@
 """Fine-tuning on chats of unequal lengths, within a budget of tokens a batch. It also runs under `torchrun`."""
 
+import gc
 import tempfile
 
+import accelerate
 import numpy as np
 import pyarrow as pa
 import transformers
@@ -58,9 +60,10 @@ def main(folder):
     trainer.accelerator.print(
         f"{len(result.label_ids)} chats are evaluated, with a loss of {result.metrics['test_loss']:.2f}."
     )
-    trainer.accelerator.end_training()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         main(temporary)
+    gc.collect()  # The trainer holds the process group too, and gloo can hang if the model is the last to let go of it.
+    accelerate.PartialState().destroy_process_group()

@@ -4,10 +4,12 @@ Run it as `torchrun --nproc-per-node 2 examples/pretrain.py FOLDER`. If it is ki
 ranks.
 """
 
+import gc
 import sys
 import tempfile
 from pathlib import Path
 
+import accelerate
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -73,9 +75,10 @@ def main(folder, kind=croupier.hf.Trainer):
     trainer.train(resume_from_checkpoint=any(folder.glob("checkpoints/checkpoint-*")))
     loss = trainer.evaluate()["eval_loss"]
     trainer.accelerator.print(f"After {trainer.state.epoch:g} epochs, the held-out loss is {loss:.2f}.")
-    trainer.accelerator.end_training()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         main(Path(sys.argv[1] if len(sys.argv) > 1 else temporary))
+    gc.collect()  # The trainer holds the process group too, and gloo can hang if the model is the last to let go of it.
+    accelerate.PartialState().destroy_process_group()

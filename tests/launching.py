@@ -16,4 +16,4 @@ def torchrun(ranks, script, *arguments):
     command += [f"--master-port={port}", "--local-addr=127.0.0.1", script, *arguments]
     paths = os.pathsep.join(str(ROOT / folder) for folder in ("src", "examples"))
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": paths}
-    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)

@@ -329,6 +329,7 @@ def main(folder):
     check_lengths(folder / f"lengths{accelerator.num_processes}")
     check_sampler()
     check_refusals()
+    gc.collect()  # Gloo can hang if a model is the last to let go of the group.
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 

@@ -16,9 +16,9 @@ import croupier
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="binds gloo to Linux's loopback interface")
 
 WORKER = """
-import json, os, signal, sys
+import gc, json, os, signal, sys
 from pathlib import Path
-import croupier.hf, pretrain
+import croupier.hf, pretrain, torch
 
 folder, dies_at = Path(sys.argv[1]), int(sys.argv[2])
 
@@ -31,6 +31,8 @@ class Recording(croupier.hf.Trainer):
         return super().training_step(model, inputs, *more)
 
 pretrain.main(folder, Recording)
+gc.collect()
+torch.distributed.destroy_process_group()
 """
 
 

@@ -253,6 +253,6 @@ def test_pinned_orders(tmp_path):
         c.Loader(c.packed(docs, 64, split=False), 9),
     ]
     assert [hashlib.blake2b(repr(rows_in(loader)).encode(), digest_size=8).hexdigest() for loader in loaders] == [
-        "a",
-        "b",
+        "a451865d9665f645",
+        "a7a79bf6fc953f66",
     ]

@@ -26,7 +26,8 @@ def fingerprint_of(scan: Scan) -> dict[str, Any]:
 
 def joined_fingerprint(sources: Sequence[Source]) -> dict[str, Any]:
     each = [source.fingerprint() for source in sources]
-    return {key: _joined([own[key] for own in each]) for key in each[0]}
+    keys = dict.fromkeys(key for own in each for key in own)
+    return {key: _joined([own.get(key) for own in each]) for key in keys}
 
 
 def _joined(values: list[str | None]) -> str | None:

@@ -51,7 +51,7 @@ def test_random_filters(tmp_path, seed):
     for _ in range(150):
         where = expression(rng, rng.integers(4))
         scan = scan_parquet(path, columns=["id"], filter=where)
-        candidates = scan.filter.candidates(0)
+        candidates = scan.source.filter.candidates(0)
         assert {row // (seed + 1) for row in table.filter(where)["id"].to_pylist()} <= set(candidates), where
         assert len(scan) == len(table.filter(where))
         ruled_out += 24 // (seed + 1) - len(candidates)
@@ -89,7 +89,7 @@ def test_a_filter_reads_a_partition_as_its_literal_asks(tmp_path, where):
     write(tmp_path / "day=2024-01-31/month=01/n=0/ok=false/at=2024-01-01 10%3A00%3A00/a.parquet", {"id": [0]})
     write(tmp_path / "day=2024-02-01/month=02/n=1/ok=true/at=2024-01-01 11%3A00%3A00/a.parquet", {"id": [1]})
     assert read(tmp_path, columns=["id", "day"], filter=where) == {"id": [1], "day": ["2024-02-01"]}
-    assert scan_parquet(tmp_path, filter=where).filter.candidates(0) == []
+    assert scan_parquet(tmp_path, filter=where).source.filter.candidates(0) == []
 
 
 def test_a_filter_that_cannot_work_says_why(tmp_path):

@@ -85,7 +85,7 @@ class WindowFeed(Feed):
         if rule == 1 and not self._scan.parts:
             return self._old_rule.fingerprint() | {"length": self.length}
         changes = self._scan.changes((epoch + 1) * self.length) if self._mixes else ()
-        return self._fingerprint | {"length": self.length, "mix weights": fingerprint(changes) if changes else None}
+        return self._fingerprint | {"length": self.length} | ({"mix weights": fingerprint(changes)} if changes else {})
 
     def files(self) -> list[tuple[str, str]]:
         return files_of(self._scan)

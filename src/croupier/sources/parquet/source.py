@@ -26,15 +26,15 @@ class ParquetSource:
     """This is a `Source`: some columns of a set of Parquet files, and the rows that pass a filter."""
 
     def __init__(self, columns: Columns, selection: Selection, expression: Any = None) -> None:
-        self.columns, self.selection, self.schema, self._filter = columns, selection, selection.schema, None
+        self.columns, self.selection, self.schema, self.filter = columns, selection, selection.schema, None
         if expression is not None:
             from croupier.sources.parquet.filters import Filter  # PyArrow's compute functions are slow to import.
 
-            self._filter = Filter(expression, columns)
+            self.filter = Filter(expression, columns)
 
     @cached_property
     def survey(self) -> Survey:
-        return Survey(self.columns, self._filter)
+        return Survey(self.columns, self.filter)
 
     @property
     def rows(self) -> Array:
@@ -86,16 +86,14 @@ class ParquetSource:
         return [(files.relative(f), f.version.size, f.group_rows) for f in files.files if any(f.group_rows)]
 
     def fingerprint(self) -> dict[str, Any]:
-        filled, encoders = self._filled(), self.selection.encoders
+        filled = self._filled()
+        encodings = sorted((*key, own.fingerprint) for key, own in self.selection.encoders.items())
         is_filtered = self.rows.sum() < sum(sum(rows) for *_, rows in filled)
         return {
             "files": fingerprint(*itertools.chain(*filled)),
             "columns": fingerprint(*itertools.chain(*self.selection.columns.items())),
             "filter": fingerprint(*self.survey.passed) if is_filtered else None,
-            "encode": fingerprint(*sorted((*key, own.fingerprint) for key, own in encoders.items()))
-            if encoders
-            else None,
-        }
+        } | ({"encode": fingerprint(*encodings)} if encodings else {})
 
     def files(self) -> list[tuple[str, str]]:
         return [(redacted(name), fingerprint(*rest)) for name, *rest in self._filled()]
