@@ -8,6 +8,7 @@ EXPECTED = {
     "demo": r"label order: [1-4]\d\.\d%\n.*shuffled: +9\d\.\d%\n.*identical: True",
     "flights": r"27,020 flights: 8\d\.\d%",
     "clicks": r"(?s)Resumed exactly: True.*Users on both sides: 0\n.*AUC 0\.[789]",
+    "images": r"(?s)(.*Resumed exactly: True. Skipped: 1. Accuracy: (9\d|100)%){2}",
     "cross_validation": r"Accuracy: (9[5-9]|100)",
     "token_windows": r"Loss: 0\.0\. .* 20%",
     "padded_text": r"\(2, 16\) \[11, 4\] \[1, 0\]",

@@ -105,7 +105,7 @@ def test_transforms_run_ahead_and_arrive_in_order():
             third.set()
         return batch, threading.current_thread()
 
-    batches = iter(Loader(np.arange(500), 1, transform=transform, num_workers=3))
+    batches = iter(Loader(np.arange(500), 1, transform=transform, num_workers=3, threads=True))
     first = next(batches)
     assert third.wait(30)
     assert [int(batch[0]) for batch, _ in (first, *batches)] == list(range(500))

@@ -1,4 +1,4 @@
-"""Epochs with dropped iterators, failing transforms, forks and resumes. SOAK_SECONDS makes it long."""
+"""Epochs with dropped iterators, failing transforms, killed workers, forks and resumes. SOAK_SECONDS makes it long."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from helpers import run_python
 from parquet_helpers import numbered
 
 SOAK = """
-    import itertools, json, os, random, threading, time
+    import gc, itertools, json, multiprocessing, os, random, threading, time
     import numpy as np, croupier
 
     rng, n, failing = random.Random(0), 120_000, False
@@ -24,6 +24,25 @@ SOAK = """
         lambda data=data, fn=fn: croupier.Loader(data, 2000, shuffle=True, seed=0, memory="2MiB", transform=fn)
         for data in (arrays, scan, stream) for fn in (None, transform)
     ]
+
+    dataset = croupier.mapped(arrays, dict, batched=True)
+    lasting = [
+        croupier.Loader(data, 2000, shuffle=True, seed=0, memory="2MiB", transform=dict, num_workers=2)
+        for data in (dataset, scan)
+    ]
+
+    def with_kills(loader):
+        loader.set_epoch(rng.randrange(9))
+        batches, kills = [], {{rng.randrange(80), rng.randrange(80)}}
+        while len(batches) < len(loader):
+            try:
+                for batch in loader:
+                    batches.append(batch)
+                    if len(batches) in kills:
+                        rng.choice(multiprocessing.active_children()).kill()
+            except RuntimeError as error:
+                assert "SIGKILL" in str(error)
+        return batches
 
     def is_whole(batches):
         return np.array_equal(np.sort(np.concatenate([batch["id"] for batch in batches])), np.arange(n))
@@ -44,9 +63,13 @@ SOAK = """
             if not (child := os.fork()):
                 os._exit(not is_whole(make()))
             assert is_whole([*begun, *resumed]) and os.waitpid(child, 0)[1] == 0
+        assert all(is_whole(with_kills(loader)) for loader in lasting)
 
     def usage():
         time.sleep(0.2)
+        assert all(is_whole(list(loader)) for loader in lasting)
+        gc.collect()
+        assert len(multiprocessing.active_children()) == 4
         resident = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
         files = sum(os.path.isfile(f"/proc/self/fd/{{fd}}") for fd in os.listdir("/proc/self/fd"))
         return resident >> 20, threading.active_count(), files
@@ -54,9 +77,9 @@ SOAK = """
     for _ in range(3):
         round_()
     before, deadline = usage(), time.monotonic() + {seconds}
-    loader = makers[0]()
-    for _ in range(1000):
-        next(iter(loader))
+    for loader in (makers[0](), lasting[0]):
+        for _ in range(1000):
+            next(iter(loader))
     round_()
     while time.monotonic() < deadline:
         round_()

@@ -129,7 +129,7 @@ def inspect(
         raise ValueError("--plot draws a column of labels. Name it with --label.")
     scan, size, seed = croupier.scan_parquet(paths, columns=column or None), check_size("memory", memory), (0, 0)
     source: Any = scan.source
-    rule = WindowFeed(scan, size, interleave, tensors=False, background=False).rule
+    rule = WindowFeed(scan, size, interleave, tensors=False, background=False, skips=False).rule
     summary = inspection.describe(source, rule, size, seed)
     if label is not None:
         mixed = inspection.mixing(source, rule, size, label, batch_size, seed)

@@ -74,7 +74,7 @@ def _side_stream(device: torch.device) -> Any:
 
 
 class CudaMover(Mover):
-    slab_scale = 4
+    slab_scale, sends_ahead = 4, True
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)

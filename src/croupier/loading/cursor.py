@@ -28,16 +28,22 @@ class Progress(Protocol):
 class Pass:
     """A pass is one iteration over a loader. Its iterator counts the steps that it hands out."""
 
-    __slots__ = ("in_mid_epoch", "open", "progress", "repeat_start", "start", "steps", "unused")
+    __slots__ = ("in_mid_epoch", "open", "passed_over", "progress", "repeat_start", "start", "steps", "unused")
 
     def __init__(self, start: Place, progress: Progress, repeat_start: int | None) -> None:
         self.start, self.progress, self.repeat_start = start, progress, repeat_start
         self.steps = 0
+        self.passed_over = 0
+        """This many of the steps had no row left, and so no batch."""
         self.unused = 0
         """The consumer has only fetched this many of the steps ahead."""
         self.in_mid_epoch = False
         """This says whether it is known to have begun in the middle of a trainer's epoch."""
         self.open = True
+
+    @property
+    def is_one_batch(self) -> bool:
+        return self.steps - self.passed_over == 1
 
     def place(self) -> Place:
         history, finished = self.progress.after(max(0, self.steps - self.unused))
@@ -66,7 +72,7 @@ class Cursor:
 
     def _peeked(self) -> bool:
         latest = self.latest
-        return latest is not None and self._passes == 1 and latest.steps == 1 and not latest.place().finished
+        return latest is not None and self._passes == 1 and latest.is_one_batch and not latest.place().finished
 
     def _untouched(self) -> bool:
         return not self._started or self._peeked()
@@ -74,7 +80,7 @@ class Cursor:
     def _saved_pass(self) -> Pass | None:
         """A pass that was dropped after one batch, while another was in progress, was only a look at the data."""
         latest, other = self.latest, self._interrupted
-        return other if latest and other and other.open and latest.steps == 1 and not latest.open else latest
+        return other if latest and other and other.open and latest.is_one_batch and not latest.open else latest
 
     def place(self) -> Place:
         """Return what a saved state says."""
@@ -104,6 +110,12 @@ class Cursor:
         self._interrupted = None if self._peeked() else self._saved_pass()
         self.latest, self._started, self._empty_pass = started, True, False
         self._passes += 1
+
+    def fail(self, failed: Pass) -> None:
+        """Have the next pass try again the batch at which one has raised. One that handed out nothing did not count."""
+        if self.latest is failed:
+            self._reset(failed.place())
+            self._loaded, self._repeat_start, self._passes = False, failed.repeat_start, self._passes + 1
 
     def skip_finished(self) -> None:
         """Record the empty pass that `set_epoch` asked for."""
@@ -148,7 +160,7 @@ class Cursor:
         state = vars(self) | {"_interrupted": None}
         if saved := self._saved_pass():
             state["latest"] = frozen = Pass(saved.start, _Frozen(saved.place()), saved.repeat_start)
-            frozen.steps, frozen.open = saved.steps, False
+            frozen.steps, frozen.passed_over, frozen.open = saved.steps, saved.passed_over, False
         return state
 
 

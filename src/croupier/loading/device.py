@@ -67,6 +67,8 @@ class Mover:
 
     slab_scale = 1
     """Slabs should be this many times as large as usual, to be worth a transfer."""
+    sends_ahead = False
+    """This says whether `send` does the work, which is then worth another thread."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device

@@ -50,6 +50,11 @@ class Driven:
                 "gather_for_metrics needs batches of one size on all ranks, which lengths does not give. Evaluate "
                 "with a Loader that has no lengths and max_tokens, or with croupier.hf.Trainer."
             )
+        if self._world_size > 1 and self.loader._batch_plan.skips:
+            raise ValueError(
+                f"Evaluation on {self._world_size} ranks must know how many rows each has, which on_error='skip' "
+                "leaves open. Leave it out, and remove the rows that fail with subset or a filter."
+            )
         self.loader._shard()
 
     def steps_left(self) -> int:
@@ -98,9 +103,12 @@ class WholeBatches:
     def __iter__(self) -> Iterator[tuple[Any, int, bool]]:
         """Yield each batch, its number of real rows, and whether it is the last."""
         steps = None if self._feed.length is None else len(self)
-        for step, batch in enumerate(self._alone, 1):
-            is_last = self._alone._cursor.place().finished if steps is None else step == steps
-            yield batch, self._real_rows.popleft(), is_last
+        alone, done, skipped = self._alone, 0, self._alone.skipped
+        for batch in alone:
+            step = alone._cursor.latest.steps if alone._cursor.latest else 0  # Some batches may have been passed over.
+            rows = sum(self._real_rows.popleft() for _ in range(step - done)) - (alone.skipped - skipped)
+            done, skipped = step, alone.skipped
+            yield batch, rows, alone._cursor.place().finished if steps is None else step == steps
 
     def _slabs(self, epoch: Epoch, plan: Any, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
         """Other ranks' slabs are only passed over, so their rows are not gathered, collated or transformed."""

@@ -1,18 +1,19 @@
 """The Loader."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+import itertools
+import logging
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from typing import Any, Literal, NamedTuple
 
 from croupier.loading import state as states
-from croupier.loading.batches import BatchPlan, takes_rng
+from croupier.loading.batches import BatchPlan, Prepared, Skipped, takes_rng
 from croupier.loading.changes import Names
 from croupier.loading.cursor import Cursor, Pass, Place
-from croupier.loading.executors import executor_for
-from croupier.loading.feeds.base import Epoch, Feed
-from croupier.loading.feeds.indexed import IndexedFeed
-from croupier.loading.feeds.lengths import LengthFeed
+from croupier.loading.executors import Executor, executor_for
+from croupier.loading.feeds.base import Epoch
+from croupier.loading.feeds.choice import feed_by_length, feed_for
 from croupier.loading.feeds.stream import Stream, StreamFeed
-from croupier.loading.feeds.windows import WindowFeed
 from croupier.loading.lightning import running_fit
 from croupier.loading.options import explains_dataloader_options
 from croupier.loading.ranks import Ranks
@@ -42,8 +43,12 @@ class Loader:
         transform: applied to each batch, ahead of the consumer. If it has a parameter named `rng`, that gets a NumPy
             generator that depends only on the seed, the epoch and the batch's position.
         device: deliver tensors on this device. `None` keeps the data's own kind.
-        num_workers: the threads that prepare batches; 0 prepares them on the caller's. By default gathers use all
-            cores, `transform` gets one thread, and a dataset's own methods are called on the caller's.
+        num_workers: the processes that run your code: a dataset's methods, `mapped`, `collate_fn` and `transform`.
+            They seed `random`, NumPy and torch for each batch. With none of your code they are threads. 0 prepares
+            batches on the caller's thread. By default gathers use all cores, `transform` gets one thread, and a
+            dataset's methods are called on the caller's.
+        threads: make the workers threads, for code that is thread-safe and releases the GIL.
+        on_error: "raise", or "skip" to leave out the rows that fail, log each, and count them in `skipped`.
         distributed: `True` gives each rank of torch.distributed its own rows; `False` gives it all rows.
         rank, world_size: the same, without torch.distributed.
         even_steps: give all ranks the same number of steps.
@@ -80,27 +85,37 @@ class Loader:
         interleave: int | None = None,
         lengths: Any = None,
         max_tokens: int | None = None,
+        threads: bool = False,
+        on_error: Literal["raise", "skip"] = "raise",
     ) -> None:
         self._batch_size = check_int("batch_size", batch_size, 1)
         self._shuffle = check_bool("shuffle", shuffle) or weights is not None
         self._drop_last, self._even_steps = check_bool("drop_last", drop_last), check_bool("even_steps", even_steps)
         self._seed, self._seed_given = seed_tuple(seed), seed is not None
+        self._has_seed = self._seed_given or self._shuffle  # Without one, workers use 0.
         self._ranks = Ranks(distributed, rank, world_size)
         self._num_workers = None if num_workers is None else check_int("num_workers", num_workers)
         for name, function in (("collate_fn", collate_fn), ("transform", transform)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function or None, but got {function!r}.")
+        if on_error not in ("raise", "skip"):
+            raise ValueError(f"on_error must be 'raise' or 'skip', but got {on_error!r}.")
+        skips, self._skipped = on_error == "skip", 0
         pool = MappedPool() if isinstance(data, Scan | Stream) else BufferPool()  # Those have a budget to keep.
-        self._batch_plan = BatchPlan(collate_fn, transform, None, None, pool, Cutter())
+        self._batch_plan = BatchPlan(collate_fn, transform, None, None, pool, Cutter(), skips)
         self._device = None if device is None else _movers().checked_device(device)
         self._takes_rng, self._queue = takes_rng(transform), TaskQueue(0)
         tensors = device is not None and transform is None and collate_fn is None
         interleave = None if interleave is None else check_int("interleave", interleave, 1)
         if lengths is None and max_tokens is None:
-            self._feed = _feed_for(data, weights, check_size("memory", memory), interleave, tensors, num_workers != 0)
+            memory = check_size("memory", memory)
+            self._feed = feed_for(data, weights, memory, interleave, tensors, num_workers != 0, skips)
         else:
-            self._feed = _feed_by_length(data, weights, lengths, self._batch_size, max_tokens)
-        self._cursor = Cursor()
+            self._feed = feed_by_length(data, weights, lengths, self._batch_size, max_tokens)
+        self._cursor, self._workers = Cursor(), None
+        has_code = (self._feed.runs_code or self._batch_plan.has_functions) and not self._feed.on_gpu
+        if not check_bool("threads", threads) and self._num_workers and has_code:
+            self._workers = _processes().Workers(self._num_workers)
         if self._ranks.given or not distributed:
             self._check(ShardSpec(self._batch_size, *(self._ranks.given or (0, 1)), self._drop_last, self._even_steps))
 
@@ -117,6 +132,11 @@ class Loader:
     def epoch(self) -> int:
         """The epoch in progress, or else the one that the next pass deals."""
         return self._cursor.epoch()
+
+    @property
+    def skipped(self) -> int:
+        """This is the number of rows that `on_error="skip"` has left out on this rank, since the loader was made."""
+        return self._skipped
 
     @property
     def sampler(self) -> "EpochHook":
@@ -164,51 +184,101 @@ class Loader:
             first = cursor.next_start().epoch
         while epochs is None or cursor.next_start().epoch < first + epochs:
             start = cursor.next_start()
-            yield from self._pass(first)
-            if not start.history and not cursor.place().history:  # A whole epoch had no rows.
+            if not (yield from self._pass(first)) and not start.history:  # A whole epoch had no rows.
                 return
 
-    def _pass(self, repeat_start: int | None) -> Iterator[Any]:
+    def _pass(self, repeat_start: int | None) -> Generator[Any, None, int]:
+        """Yield the batches of the next pass, and return how many there were."""
         cursor, feed, shard = self._cursor, self._feed, self._shard()
         if (fit := running_fit()) and fit.fetched_ahead and cursor.sampler_epoch is None:
             self.sampler.set_epoch(fit.epoch)  # Lightning will do that only after it has this pass's first batch.
         start = cursor.next_start()
         if start.finished:
             cursor.skip_finished()
-            return
+            return 0
         states.check_world_size(start.world_size if start.history else None, feed.outer_world_size())
         plan = feed.plan(epoch := self._epoch(start), start.history, shard)
         current = Pass(start._replace(world_size=feed.outer_world_size()), plan, repeat_start)
         if fit:
             current.unused, current.in_mid_epoch = fit.fetched_ahead, fit.step > 0
-        seed = (*self._seed, start.epoch)
-        mover = None if self._device is None else _movers().mover_for(self._device)
-        batch_plan = self._batch_plan._replace(mover=mover, seed=seed if self._takes_rng else None)
-        executor = executor_for(batch_plan, feed, self._batch_size, self._num_workers, self._queue)
-        slabs = feed.slabs(epoch, plan, executor.batches_per_slab)
-        prepared = executor.run(slabs)
         try:
-            for batches, error in prepared:
-                if not current.steps:
-                    batches = iter(batches)
-                    for batch in batches:
-                        cursor.enter(current)
-                        current.steps = 1
+            with closing(self._prepared(epoch, plan)) as prepared:
+                for batches, error, skipped in prepared:
+                    if skipped and not (batches := self._remainder(batches, skipped)):
+                        if not current.steps:
+                            cursor.enter(current)
+                        current.steps, current.passed_over = current.steps + 1, current.passed_over + 1
+                    if not current.steps:
+                        batches = iter(batches)
+                        for batch in batches:
+                            cursor.enter(current)
+                            current.steps = 1
+                            yield batch
+                            break
+                    for current.steps, batch in enumerate(batches, current.steps + 1):  # noqa: B020
+                        cursor.latest = current
                         yield batch
-                        break
-                for current.steps, batch in enumerate(batches, current.steps + 1):  # noqa: B020
-                    cursor.latest = current
-                    yield batch
-                if error is not None:
-                    raise error
+                    if error is not None:
+                        raise error
             feed.check()  # Rows that were gathered ahead may have outlived their data.
-            if not current.steps and feed.length != 0:
-                cursor.enter(current)
-            current.steps, current.unused = plan.steps, 0  # Other ranks may have had one more.
+        except Exception:
+            cursor.fail(current)
+            raise
         finally:
             current.open = False
-            prepared.close()
-            slabs.close()
+        if not (dealt := current.steps) and feed.length != 0:
+            cursor.enter(current)
+        current.steps, current.unused = plan.steps, 0  # Other ranks may have had one more.
+        return dealt - current.passed_over
+
+    def _prepared(self, epoch: Epoch, plan: Any, only: int | None = None) -> Generator[Prepared, None, None]:
+        """Prepare all the batches of a plan, or `only` that of one step."""
+        executor = self._executor(epoch)
+        sizer = executor.batches_per_slab if only is None else lambda rows: min(1, executor.batches_per_slab(rows))
+        with closing(self._feed.slabs(epoch, plan, sizer)) as slabs:
+            yield from executor.run(slabs if only is None else itertools.islice(slabs, only, only + 1))
+
+    def _executor(self, epoch: Epoch) -> Executor:
+        mover = None if self._device is None else _movers().mover_for(self._device)
+        plan = self._batch_plan._replace(mover=mover, seed=(*self._seed, epoch.number) if self._takes_rng else None)
+        if self._workers is None:
+            return executor_for(plan, self._feed, self._batch_size, self._num_workers, self._queue)
+        seed = (*(self._seed if self._has_seed or self._takes_rng else (0,)), epoch.number)
+        executor: Executor = _processes().ProcessExecutor(
+            plan, self._feed, self._batch_size, self._workers, epoch, seed
+        )
+        return executor
+
+    def _remainder(self, batches: Iterable[Any], skipped: Skipped) -> list[Any]:
+        """Log and count the rows that were left out of a batch. Return a list with the batch, if any is left."""
+        for message in skipped.messages:
+            logging.getLogger("croupier").warning("Skipping %s", message)
+        if not (left := list(batches)) and max(self._shard().world_size, self._feed.outer_world_size() or 1) > 1:
+            raise RuntimeError(
+                f"{_nothing_left(skipped)} This rank cannot pass over a step that the others take. Raise batch_size, "
+                "or remove the rows that fail."
+            )
+        self._skipped += skipped.rows
+        return left
+
+    def peek(self, step: int = 0, *, epoch: int | None = None) -> Any:
+        """Return the batch that this rank gets in one step of an epoch, by default the current one. No state changes.
+
+        Steps count from the epoch's start, under the present batch size and world size.
+        """
+        step, feed, shard, place = check_int("step", step), self._feed, self._shard(), self._cursor.place()
+        number = self.epoch if epoch is None else check_int("epoch", epoch)
+        own = self._epoch(place if place.epoch == number else Place(number))
+        if feed.length is None or step < len(self):
+            jumped = 0 if isinstance(feed, StreamFeed) else step  # A stream must be replayed in any case.
+            plan = feed.plan(own, feed.plan(own, (), shard).after(jumped)[0], shard)
+            with closing(self._prepared(own, plan, step - jumped)) as prepared:
+                for batches, error, skipped in prepared:
+                    for batch in batches:
+                        return batch
+                    raise error or ValueError(f"{_nothing_left(skipped)} Peek at another step.")
+        count = "" if feed.length is None else f", {len(self)}"
+        raise IndexError(f"step must be below the number of batches in an epoch{count}, but got {step}.")
 
     def _epoch(self, place: Place) -> Epoch:
         return Epoch(place.epoch, (*self._seed, place.epoch) if self._shuffle else None, place.rule)
@@ -242,7 +312,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Return a small dict of JSON values that says which rows were handed out. It is the same on all ranks."""
-        cursor, seed = self._cursor, self._seed if self._is_random() else None
+        cursor, seed = self._cursor, self._seed if self._is_random() or (self._workers and self._has_seed) else None
         saved = states.Saved(seed, cursor.place(), cursor.sampler_epoch, cursor.repeat_start)
         return states.encode(saved, self._order(saved.place.rule, saved.place.epoch), self._names)
 
@@ -255,7 +325,7 @@ class Loader:
             state, self._order, self._names, self._seed if self._seed_given else None, self._feed.outer_world_size()
         )
         if saved.seed is not None:
-            self._seed = saved.seed
+            self._seed, self._has_seed = saved.seed, True
         self._cursor.load(saved.place, saved.sampler_epoch, saved.repeat_start)
 
     def __repr__(self) -> str:
@@ -273,6 +343,11 @@ class EpochHook(NamedTuple):
         self.follow(check_int("epoch", epoch))
 
 
+def _nothing_left(skipped: Skipped | None) -> str:
+    example = skipped.messages[0] if skipped and skipped.messages else "they are in damaged pages"
+    return f"No row is left of a batch, since all failed ({example})."
+
+
 def _movers() -> Any:
     require("torch", "torch", "device=")
     from croupier.loading import movers
@@ -280,32 +355,7 @@ def _movers() -> Any:
     return movers
 
 
-def _feed_for(data: Any, weights: Any, memory: int, interleave: int | None, tensors: bool, background: bool) -> Feed:
-    if isinstance(data, list | tuple) and data and isinstance(data[0], Scan):
-        raise TypeError("data is several scans. Pass concat(scans) or mix(scans, weights).")
-    if not isinstance(data, Scan | Stream):
-        return IndexedFeed(data, weights)
-    if weights is not None:
-        raise ValueError(
-            f"weights need random access, which {data!r} lacks. Load the rows. To rebalance a scan's classes, pass "
-            "mix(grouped(scan, 'label').values(), weights)."
-        )
-    if isinstance(data, Scan):
-        return WindowFeed(data, memory, interleave, tensors, background)
-    if interleave is not None:
-        raise ValueError("interleave is for Parquet, since a stream can be read at only one place. Leave it out.")
-    return StreamFeed(data, memory)
+def _processes() -> Any:
+    from croupier.loading.workers import executor
 
-
-def _feed_by_length(data: Any, weights: Any, lengths: Any, batch_size: int, max_tokens: int | None) -> Feed:
-    if lengths is None:
-        raise ValueError("max_tokens needs the rows' lengths. Pass lengths: an array of them, or a column's name.")
-    if isinstance(data, Scan | Stream):
-        raise ValueError(
-            f"lengths needs random access, which {data!r} lacks. Load the rows with .read(), or use packed."
-        )
-    if weights is not None:
-        raise ValueError(
-            "lengths cannot be used with weights, whose draws would give each epoch other lengths. Use sample."
-        )
-    return LengthFeed(data, lengths, batch_size, max_tokens)
+    return executor

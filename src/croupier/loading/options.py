@@ -12,7 +12,7 @@ _REPAIRS = {
     "generator": "Pass seed",
     "sampler": "Pass shuffle, weights or distributed, or choose the rows with croupier.subset",
     "batch_sampler": "Pass batch_size, or keep the DataLoader",
-    "worker_init_fn": "For random numbers, give transform a parameter named rng",
+    "worker_init_fn": "Leave it out: workers seed random, NumPy and torch for each batch. Open files on first use",
     "dataset": "Pass the data first, or as data",
     **dict.fromkeys(
         ("persistent_workers", "prefetch_factor", "multiprocessing_context", "timeout", "in_order"),

@@ -26,6 +26,8 @@ class Rows:
     """A `take` makes this many separate gathers."""
     pure = False
     """Rows are pure if `take` only copies: it runs none of the caller's code, and tracks no gradient."""
+    runs_code = False
+    """This says whether `take` itself, apart from that of the children, calls the caller's code."""
     on_gpu = False
     """Rows are on a GPU if `take` only queues work there, which it must do on the consumer's thread and stream."""
 
@@ -69,6 +71,10 @@ class Rows:
     def children(self) -> Iterable["Rows"]:
         """Return the containers that this one is made of."""
         return ()
+
+    def callers_objects(self) -> Iterable[Any]:
+        """Return the containers and functions that the caller gave for these rows, apart from the children's."""
+        return () if self.children() else (getattr(self, "data", None),)
 
     def check(self) -> None:
         """Raise if the container, or any that it is made of, has been resized since it was wrapped."""

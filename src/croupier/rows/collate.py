@@ -11,13 +11,14 @@ import numpy as np
 
 from croupier.rows.base import rows_of
 from croupier.rows.structure import matching_values, open_node
-from croupier.runtime.memory import Array
+from croupier.runtime.memory import FRESH, Allocator, Array
 from croupier.runtime.optional import is_tensor
 
 _PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 _NUMERIC = (int, float, complex, np.number, np.bool_, np.datetime64, np.timedelta64, np.void, np.ndarray)
 _KINDS: tuple[Any, ...] = ((int, float, complex, np.number, np.bool_), str, bytes, Mapping)
 _PACKED_AT_ONCE = 4096  # A call passes over its arguments several times, so they should stay in the cache.
+_LEAST_PLACED_BYTES = 1 << 11  # Smaller rows are stacked quicker in fresh memory, even if that is then copied.
 _dtype_of = attrgetter("dtype")
 
 
@@ -33,10 +34,14 @@ def collate(rows: Iterable[Any]) -> Any:
     Anything else, such as text, stays a list. No value is rounded: rows whose types have no exact common type are an
     error.
     """
-    rows = rows if isinstance(rows, list) else list(rows)
+    return collate_into(rows if isinstance(rows, list) else list(rows), FRESH)
+
+
+def collate_into(rows: list[Any], allocator: Allocator) -> Any:
+    """Do as `collate` does. Arrays and tensors are stacked in the allocator's memory, if it is budgeted."""
     if not rows:
         raise ValueError("collate needs at least one row, to know the batch's types, but got none.")
-    return _collate(rows, "row")
+    return _collate(rows, "row", allocator)
 
 
 def unbatch(batch: Any) -> list[Any]:
@@ -44,7 +49,7 @@ def unbatch(batch: Any) -> list[Any]:
     return list(rows_of(batch).each())
 
 
-def _collate(rows: Sequence[Any], name: str, kinds: set[type] | None = None) -> Any:
+def _collate(rows: Sequence[Any], name: str, allocator: Allocator = FRESH, kinds: set[type] | None = None) -> Any:
     """Collate rows that errors call `name`. `kinds` are their types, if those are known."""
     first = rows[0]
     kind = type(first)
@@ -53,7 +58,7 @@ def _collate(rows: Sequence[Any], name: str, kinds: set[type] | None = None) -> 
     if kind is int and (values := _as_int64(rows)) is not None:
         return values
     if kind not in _PYTHON_NUMBERS and is_tensor(first):
-        return _stack_tensors(rows, name)
+        return _stack_tensors(rows, name, allocator)
     alike = (kinds or set(map(type, rows))) == {kind}
     if alike and kind in _PYTHON_NUMBERS:
         try:
@@ -63,18 +68,20 @@ def _collate(rows: Sequence[Any], name: str, kinds: set[type] | None = None) -> 
     if isinstance(first, _NUMERIC):
         plain = alike and (kind is np.ndarray or not isinstance(first, np.ndarray))
         if plain and len(set(map(_dtype_of, rows))) == 1:
-            return _stack(rows, name, first.dtype)  # type: ignore[union-attr]
+            return _stack(rows, name, allocator)
         if all(isinstance(row, _NUMERIC) for row in rows):
             return _stack_exactly(rows, name)
     elif alike and kind is ListOfRows:
         return _collate([_collate(own, name) for own in rows], name)
     elif isinstance(first, list) and (alike or all(isinstance(row, list) for row in rows)):
-        return _collate_lists(rows, name)
+        return _collate_lists(rows, name, allocator)
     elif (node := open_node(first)) is not None:
         columns = _columns(rows, node.keys) if alike and kind in (tuple, dict) else None
         if columns is None:
             columns = zip(*(matching_values(node, row, f"Each {name}") for row in rows), strict=True)
-        return node.build([_collate(col, f"{name}[{key!r}]") for key, col in zip(node.keys, columns, strict=True)])
+        return node.build(
+            [_collate(own, f"{name}[{key!r}]", allocator) for key, own in zip(node.keys, columns, strict=True)]
+        )
     return list(rows)
 
 
@@ -106,7 +113,7 @@ def flattened(lists: Iterable[Iterable[Any]]) -> list[Any]:
     return flat
 
 
-def _collate_lists(rows: Sequence[Any], name: str) -> Any:
+def _collate_lists(rows: Sequence[Any], name: str, allocator: Allocator) -> Any:
     """Collate lists of numbers as an array, and those like `[image, label]` by field. Leave others as they are."""
     flat = flattened(rows)
     values = _as_int64(flat) if flat and type(flat[0]) is int else None
@@ -114,7 +121,7 @@ def _collate_lists(rows: Sequence[Any], name: str) -> Any:
         kinds = set(map(type, flat))
         nested = kinds == {list} and not _has_fields(flat[0])
         if nested or (kinds and all(issubclass(kind, _KINDS[0]) for kind in kinds)):
-            values = _collate(flat, name, kinds)
+            values = _collate(flat, name, allocator, kinds)
     if not isinstance(values, np.ndarray):
         if not any(map(_has_fields, rows)):
             return list(rows)
@@ -123,7 +130,7 @@ def _collate_lists(rows: Sequence[Any], name: str) -> Any:
                 f"Each {name} is a list of fields, but they have from {min(lengths)} to {max(lengths)}. Give them one "
                 "length, or pass a collate_fn, such as collate_fn=list to keep them apart."
             )
-        return tuple(_collate(field, f"{name}[{i}]") for i, field in enumerate(zip(*rows, strict=True)))
+        return tuple(_collate(field, f"{name}[{i}]", allocator) for i, field in enumerate(zip(*rows, strict=True)))
     if len(set(map(len, rows))) > 1:
         raise _ragged(name, {(len(row),) for row in rows})
     return values.reshape(len(rows), -1, *values.shape[1:])
@@ -149,8 +156,11 @@ def _ragged(name: str, shapes: set[tuple[int, ...]]) -> ValueError:
     )
 
 
-def _stack(rows: Sequence[Any], name: str, dtype: Any) -> Array:
+def _stack(rows: Sequence[Any], name: str, allocator: Allocator) -> Array:
+    first, dtype = rows[0], rows[0].dtype
     try:
+        if allocator.budgeted and first.nbytes >= _LEAST_PLACED_BYTES:
+            return np.stack(rows, out=allocator.empty((len(rows), *first.shape), dtype))
         return np.stack(rows) if dtype.hasobject else np.array(rows, dtype)
     except ValueError:
         raise _ragged(name, set(map(np.shape, rows))) from None
@@ -174,13 +184,22 @@ def _stack_exactly(rows: Sequence[Any], name: str) -> Array:
     return stacked
 
 
-def _stack_tensors(rows: Sequence[Any], name: str) -> Any:
+def _stack_tensors(rows: Sequence[Any], name: str, allocator: Allocator) -> Any:
+    if len(dtypes := {getattr(row, "dtype", type(row)) for row in rows}) > 1:
+        raise TypeError(f"Each {name} must have one dtype, but there are {sorted(map(str, dtypes))}. Convert them.")
+    torch, first, out = sys.modules["torch"], rows[0], None
+    if allocator.budgeted and _is_plain(first) and first.nbytes >= _LEAST_PLACED_BYTES and all(map(_is_plain, rows)):
+        room = allocator.empty((len(rows) * first.nbytes,), np.dtype(np.uint8))
+        out = torch.frombuffer(room, dtype=first.dtype).view(len(rows), *first.shape)
     try:
-        stacked = sys.modules["torch"].stack(rows)
+        return torch.stack(rows, out=out)
     except RuntimeError:
         if len(shapes := {tuple(row.shape) for row in rows}) > 1:
             raise _ragged(name, shapes) from None
         raise
-    if len(dtypes := set(map(_dtype_of, rows))) > 1:
-        raise TypeError(f"Each {name} must have one dtype, but there are {sorted(map(str, dtypes))}. Convert them.")
-    return stacked
+
+
+def _is_plain(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    dense = type(tensor) is torch.Tensor and tensor.layout is torch.strided and not tensor.is_quantized
+    return dense and tensor.is_cpu and not tensor.requires_grad

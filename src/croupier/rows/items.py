@@ -9,7 +9,7 @@ import numpy as np
 
 from croupier.order.span import Indices, index_array
 from croupier.rows.base import Rows, rows_of
-from croupier.rows.collate import collate
+from croupier.rows.collate import collate_into
 from croupier.rows.structure import open_node
 from croupier.rows.writable import Writable, mismatch, unwritable
 from croupier.runtime.lazy import cached_property
@@ -23,6 +23,7 @@ class ItemRows(Writable):
         self.data = data
         self.length = len(data)
         self._get_many = getattr(data, "__getitems__", None)
+        self.runs_code = type(data) not in (list, range) and not self._is_tensor_dataset()
 
     def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         wanted = index_array(indices).tolist()
@@ -42,7 +43,7 @@ class ItemRows(Writable):
     def batch(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         if self._is_tensor_dataset():
             return self._tensors.take(indices, allocator)  # The same as stacking its items.
-        return collate(self.take(indices))
+        return collate_into(self.take(indices), allocator)
 
     @cached_property
     def _tensors(self) -> Rows:
@@ -90,6 +91,8 @@ def _item_size(item: Any) -> int:
 
 class CustomRows(Writable):
     """`CustomRows` adapts an object with `__len__` and `take_rows(indices, out=None)`."""
+
+    runs_code = True
 
     def __init__(self, data: Any) -> None:
         self.data = data

@@ -1,5 +1,6 @@
 """The uses of torch's private parts, each with a public way to fall back on."""
 
+import contextlib
 import ctypes
 import threading
 import weakref
@@ -39,3 +40,10 @@ def memory_holder(tensor: torch.Tensor) -> Any:
         storage._swap_data_ptr_(holder.owner)
         storage._croupier_holder = weakref.ref(holder)
     return holder
+
+
+def set_worker_info(number: int, workers: int, seed: int, dataset: Any) -> None:
+    """Have `get_worker_info()` describe this process. There is no public way, and it may then go on giving `None`."""
+    with contextlib.suppress(AttributeError, TypeError):
+        module: Any = torch.utils.data._utils.worker
+        module._worker_info = module.WorkerInfo(id=number, num_workers=workers, seed=seed, dataset=dataset)

@@ -16,6 +16,10 @@ class Cancelled(Exception):
     """A reader was closed while it read."""
 
 
+class DamagedFile(ValueError):
+    """Some of a file's bytes are not what its format allows."""
+
+
 class WindowReader(Protocol):
     """A reader serves one pass, which reads its windows in their order."""
 
@@ -87,3 +91,9 @@ class Source(Protocol):
 
     def name_of(self, group: int) -> str:
         """Return the name of the file that has a row group."""
+
+    def place_of(self, group: int, row: int) -> tuple[str, int]:
+        """Return the words for a row group, and the number that one of its rows has in the file's group."""
+
+    def damaged_rows(self, group: int, start: int, stop: int) -> list[tuple[int, int]]:
+        """Return the ranges among some rows of a group that lie in damaged pages, by their starts, if it can tell."""

@@ -196,5 +196,12 @@ class PackedSource:
         choice, entry = self._entries[self._used[group]]
         return choice.source.name_of(choice.groups[entry])
 
+    def place_of(self, group: int, row: int) -> tuple[str, int]:
+        choice, entry = self._entries[self._used[group]]
+        return f"what is packed from {choice.source.place_of(int(choice.groups[entry]), 0)[0]}", row
+
+    def damaged_rows(self, group: int, start: int, stop: int) -> list[tuple[int, int]]:
+        return []  # The tokens in a damaged page cannot be counted, so neither can the rows after it be placed.
+
     def __repr__(self) -> str:
         return f"packed({self.scan!r}, {self.size})"

@@ -93,7 +93,7 @@ class Computed(View):
 
     def batch(self, indices: Indices, allocator: Allocator = FRESH) -> Any:
         rows = rows_of(self.take(indices, allocator))  # Only the caller's own containers can have items to collate.
-        return rows.data if rows.pure else rows.batch(Span(IN_ORDER, 0, rows.length))
+        return rows.data if rows.pure else rows.batch(Span(IN_ORDER, 0, rows.length), allocator)
 
     def check_out(self, out: Any, count: int, name: str) -> list[Array]:
         """Check that `out` is writable. Only the results can tell whether it fits, so `fill` checks the rest."""

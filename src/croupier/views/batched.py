@@ -1,7 +1,7 @@
 """`batched`: a view whose items are batches."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from croupier.order.span import IN_ORDER, Indices, Span, index_array
@@ -22,7 +22,7 @@ class Batched(View):
     ) -> None:
         self._stand_on(source, source.length // batch_size if drop_last else -(-source.length // batch_size))
         self.batch_size, self._collate_fn = batch_size, collate_fn
-        self.row_bytes, self.pure = source.row_bytes * batch_size, False
+        self.row_bytes, self.pure, self.runs_code = source.row_bytes * batch_size, False, collate_fn is not None
         self._epoch = self.length or 1, source.length  # Its batches and rows. The source may be several end to end.
 
     def _rows_of(self, index: int) -> Span:
@@ -30,6 +30,9 @@ class Batched(View):
         return Span(
             IN_ORDER, epoch * rows + index * self.batch_size, min(self.batch_size, rows - index * self.batch_size)
         )
+
+    def callers_objects(self) -> Iterable[Any]:
+        return (self._collate_fn,)
 
     def over_epochs(self, first: int, count: int) -> Rows | None:
         if (later := over_epochs(self.source, first, count)) is None:

@@ -1,6 +1,6 @@
 """`mapped`: a view that passes rows through a function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from croupier.order.span import IN_ORDER, Indices, Span
@@ -10,6 +10,8 @@ from croupier.views.base import Computed, describe, over_epochs
 
 
 class Mapped(Computed):
+    runs_code = True
+
     def __init__(self, source: Rows, fn: Callable[[Any], Any], batched: bool) -> None:
         self._stand_on(source, source.length)
         self._fn, self._batched, self.pure = fn, batched, False
@@ -23,6 +25,9 @@ class Mapped(Computed):
                 f"mapped's function must keep every row, but made {length} of {len(indices)}. Use filtered."
             )
         return result
+
+    def callers_objects(self) -> Iterable[Any]:
+        return (self._fn,)
 
     def over_epochs(self, first: int, count: int) -> Rows | None:
         later = over_epochs(self.source, first, count)

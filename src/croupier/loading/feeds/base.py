@@ -9,6 +9,11 @@ from croupier.order.seeds import SeedTuple
 from croupier.order.span import Order, Span
 from croupier.rows.base import Rows
 
+_MOST_NAMED_ROWS = 512
+
+RowPlace = tuple[str, int]
+"""This has the words for what a row came from, such as a row group, and the row's number there."""
+
 
 class Epoch(NamedTuple):
     """An epoch's order depends on these, and on its feed."""
@@ -26,6 +31,22 @@ class Slab(NamedTuple):
     rows: Rows
     indices: Span
     """These index `rows`, for all the batches."""
+    place_of: Callable[[int], RowPlace] | None = None
+    """This says where the row for each of the indices came from, unless that is just the index."""
+    lost: int = 0
+    """A slab of one batch may lack this many rows, which were in damaged pages."""
+
+    def name_rows(self, number: int = 0, place: int | None = None) -> str:
+        """Name the rows of one of the batches, or the row at one place in it."""
+        first, size = number * self.batch_range.size, self.batch_range.size - self.lost
+        wanted = range(first, first + size) if place is None else range(first + place, first + place + 1)
+        shown, by_home = wanted[: _MOST_NAMED_ROWS // (16 if self.place_of else 1)], dict[str, list[int]]()
+        if self.place_of is None:
+            by_home[""] = self.indices[shown.start : shown.stop].tolist()
+        for home, row in map(self.place_of, shown) if self.place_of else ():
+            by_home.setdefault(f" of {home}", []).append(row)
+        names = [f"row{'s' * (len(rows) > 1)} {str(rows)[1:-1]}{home}" for home, rows in by_home.items()]
+        return "; ".join(names) + f", and {len(wanted) - len(shown)} more" * (len(wanted) > len(shown))
 
 
 SlabSizer = Callable[[Rows], int]
@@ -38,13 +59,19 @@ class Feed:
     length: int | None
     in_shares = False
     pure = True
-    """This says whether gathering runs none of the user's code."""
+    """This says whether gathering only copies."""
+    runs_code = False
+    """This says whether gathering calls the user's datasets or functions. A list is not pure, but has no code."""
     on_gpu = False
     reads_ahead = False
     """This says whether it has threads of its own, which use the cores that gathering leaves idle."""
     row_bytes = 64
     slab_room = 1 << 62
     """The slabs that exist at a time may take this many bytes, unless single batches are too large for that."""
+
+    def rows(self) -> Rows:
+        """Return the data that the slabs index, for a feed that is not pure."""
+        raise NotImplementedError
 
     def is_within(self, size: int) -> bool:
         """Return whether a whole epoch is known to take no more work than gathering `size` bytes."""

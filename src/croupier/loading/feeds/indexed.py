@@ -22,10 +22,13 @@ class IndexedFeed(Feed):
         self._data = data
         self._rows = rows_of(data)
         self.length, self.pure, self.row_bytes = self._rows.length, self._rows.pure, self._rows.row_bytes
-        self.on_gpu = self._rows.on_gpu
+        self.on_gpu, self.runs_code = self._rows.on_gpu, any(own.runs_code for own in walk(self._rows))
         self._weights = None if weights is None else Weights(weights, self.length)
         self._views: str | None = None
         self._changes: tuple[int, dict[str, str]] = -1, {}  # An epoch, and its fingerprint of the weights of mixes.
+
+    def rows(self) -> Rows:
+        return self._rows
 
     def is_within(self, size: int) -> bool:
         return self.length * max(self.row_bytes, 16) <= size

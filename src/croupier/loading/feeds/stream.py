@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from croupier.loading.buffer.shuffle_buffer import ShuffleBuffer
 from croupier.loading.buffer.stores import check_signature
 from croupier.loading.buffer.streams import shuffled_stream
-from croupier.loading.feeds.base import Epoch, Feed, Slab, SlabSizer, check_drop_last
+from croupier.loading.feeds.base import Epoch, Feed, RowPlace, Slab, SlabSizer, check_drop_last
 from croupier.loading.feeds.segments import Segment, slabs_of
 from croupier.migrations.streams import old_stream_order
 from croupier.order.dealing import BatchRange, EpochPlan, History, ShardSpec, rows_dealt
@@ -37,6 +37,10 @@ def from_chunks(make_chunks: Callable[[int], Iterable[Any]], *, length: int | No
             "Pass the generator function, not its result."
         )
     return Stream(make_chunks, None if length is None else check_int("length", length))
+
+
+def _place_in_epoch(position: int) -> RowPlace:
+    return "this epoch of the stream", position
 
 
 class _OpenPlan:
@@ -117,7 +121,7 @@ class StreamFeed(Feed):
             for rows in portions:
                 skip = max(0, dealt - position)
                 if skip < rows.length:
-                    held.append(Segment(rows, IN_ORDER, skip, rows.length, position + skip))
+                    held.append(Segment(rows, IN_ORDER, skip, rows.length, position + skip, _place_in_epoch))
                 position += rows.length
                 while len(held) > 1 and position - held[1].position >= plan.shard.batch_size:
                     yield held.popleft()

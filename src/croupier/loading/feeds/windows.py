@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from croupier.loading.feeds.base import Epoch, Feed, Slab, SlabSizer, check_seeds
+from croupier.loading.feeds.damage import Salvager
+from croupier.loading.feeds.places import Places
 from croupier.loading.feeds.segments import Segment, slabs_of
+from croupier.order.chunks import ChunkIndex
 from croupier.order.dealing import EpochPlan
 from croupier.order.maps import Lookup
 from croupier.order.seeds import SeedTuple, fingerprint
@@ -23,7 +26,7 @@ from croupier.runtime.memory import Array
 from croupier.runtime.pool import TaskQueue
 from croupier.runtime.prefetch import Prefetcher
 from croupier.runtime.regions import RESERVE, Arena, OutOfRoom
-from croupier.scans.base import Cancelled, WindowReader
+from croupier.scans.base import Cancelled, DamagedFile, Source, WindowReader
 from croupier.scans.fingerprints import files_of, fingerprint_of, views_of
 from croupier.scans.scan import MixScan, Scan
 from croupier.scans.windows import EpochWindows, Layout
@@ -44,8 +47,10 @@ class WindowFeed(Feed):
     length: int
     in_shares = reads_ahead = True
 
-    def __init__(self, scan: Scan, memory: int, interleave: int | None, tensors: bool, background: bool) -> None:
-        self._arguments = scan, memory, interleave, tensors, background
+    def __init__(
+        self, scan: Scan, memory: int, interleave: int | None, tensors: bool, background: bool, skips: bool
+    ) -> None:
+        self._arguments, self._skips = (scan, memory, interleave, tensors, background, skips), skips
         self._scan, self._budget, self._interleave, sources = scan, LoaderBudget(memory), interleave, scan.sources()
         self._decoder = sources[0].decoder(sources, "tensors" if tensors else "arrays")
         self._mixes, reach = any(isinstance(own, MixScan) for own in scan.walk()), scan.reach()
@@ -96,6 +101,15 @@ class WindowFeed(Feed):
     def check_sharding(self) -> None:
         check_seeds(self._scan.walk())
 
+    @cached_property
+    def _groups(self) -> tuple[list[Source], ChunkIndex]:
+        return (sources := self._scan.sources()), ChunkIndex([len(source.rows) for source in sources])
+
+    def _locate(self, group: int) -> tuple[Source, int]:
+        """Return the source that has one of the decoder's row groups, and the group's number there."""
+        source, own = self._groups[1].locate(group)
+        return self._groups[0][source], own
+
     def slabs(self, epoch: Epoch, plan: EpochPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
         if not plan.batches:
             return
@@ -114,14 +128,14 @@ class WindowFeed(Feed):
         ranges = [visits[number] for number in numbers]
         reader = self._decoder.reader(windows.blocks([] if self._only_window and rule.fits else numbers), self._budget)
         parts = self._parts(reader, windows, numbers, ranges, rule, epoch.seed)
-        ahead = _OneAhead(parts, self._queue)
+        ahead, place_of = _OneAhead(parts, self._queue), Places(self._locate, windows, rule, epoch.seed)
 
         def segments() -> Iterator[Segment]:
             for part in ahead:
                 for start, stop in ranges[part.number]:
                     if (start := max(start, part.start)) < (stop := min(stop, part.stop)):
                         position = starts[numbers[part.number]] + start
-                        yield Segment(part.rows, part.order, start - part.start, stop - part.start, position)
+                        yield Segment(part.rows, part.order, start - part.start, stop - part.start, position, place_of)
                 del part
 
         try:
@@ -153,20 +167,23 @@ class WindowFeed(Feed):
             if rows is not None:
                 yield _Part(turn, 0, length, rows, order)
                 return
-            start, stop, step = 0, ranges[turn][-1][1], length
+            start, stop, step, own = 0, ranges[turn][-1][1], length, reader
             while start < stop:
                 end = length if step == length else min(stop, start + step)
                 try:
                     arena = Arena(RESERVE, min(room, windows.size * 9 // 8), room if end - start > 1 else None)
                     if step == length > 1:
-                        parts = [_Part(turn, 0, length, reader.read(turn, arena, kept), order)]
+                        parts = [_Part(turn, 0, length, own.read(turn, arena, kept), order)]
                     else:
-                        parts = [
-                            _read_part(reader, arena, turn, Span(order, start, end - start), contents.length, kept)
-                        ]
+                        parts = [_read_part(own, arena, turn, Span(order, start, end - start), contents.length, kept)]
                 except OutOfRoom:
                     step = (min(end - start, contents.length) + 1) // 2
                     start, room = max(start, ranges[turn][0][0]), self._budget.window
+                    continue
+                except DamagedFile:
+                    if not self._skips or own is not reader:
+                        raise
+                    own = Salvager(self._decoder, self._locate, contents.blocks, self._budget)
                     continue
                 except Cancelled:
                     return

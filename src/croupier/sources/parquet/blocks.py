@@ -248,7 +248,7 @@ class BlockReader:
                         self._parked[block.group, block.stop, id(leaves)] = cursor, size
                         self._parked_bytes += size
 
-        with reader.columns.files.naming(reader.file):
+        with reader.naming():
             yield from job.unit.pack(reader, cursors, rows, packer)
 
     def _cursor(self, job: _Job, leaves: Array) -> PageCursor:

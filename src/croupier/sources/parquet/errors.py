@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from croupier.kernels.cpu.parquet.tables import FAULTS, UNSUPPORTED
+from croupier.scans.base import DamagedFile
 from croupier.sources.formats import kind_by_magic, kind_of
 from croupier.sources.storage import Storage, StorageError, Version, redacted
 
@@ -41,21 +42,21 @@ def naming(storage: Storage, path: str, version: Version) -> Iterator[None]:
         if isinstance(error, MemoryError | StorageError):
             raise
         storage.check_unchanged(path, version)
-        raise ValueError(_diagnosis(storage, path, version.size, error)) from None
+        raise _diagnosis(storage, path, version.size, error) from None
     except ValueError as error:
         name = repr(redacted(path))
         raise (error if name in str(error) else ValueError(f"In {name}: {error}")) from None
 
 
-def _diagnosis(storage: Storage, path: str, size: int, error: Exception) -> str:
+def _diagnosis(storage: Storage, path: str, size: int, error: Exception) -> ValueError:
     start, name = storage.read(path, 0, min(64, size)).tobytes(), redacted(path)
     text = "JSON Lines" if start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{") else None
     kind = (kind_by_magic(start) or text or _FORMAT_NAMES.get(kind_of(path).format or "")) if start else "empty"
     if not start.startswith((b"PAR1", b"PARE")):
         repair = "Run 'git lfs pull'" if kind and "LFS" in kind else "Convert it"
-        return f"{name!r} is {f'{kind}, ' * bool(kind)}not Parquet. {repair}, or leave it out with a glob."
+        return ValueError(f"{name!r} is {f'{kind}, ' * bool(kind)}not Parquet. {repair}, or leave it out with a glob.")
     if isinstance(error, Unsupported | NotImplementedError):
-        return (
+        return ValueError(
             f"{name!r} uses a part of Parquet that cannot be read: {error}. Write it again, or leave that column out."
         )
-    return f"{name!r} is damaged: {str(error).strip().rstrip('.')}. Repair that file, or leave it out."
+    return DamagedFile(f"{name!r} is damaged: {str(error).strip().rstrip('.')}. Repair that file, or leave it out.")

@@ -1,5 +1,6 @@
 """Reading columns of one row group as Arrow arrays, from any row on and a bounded part at a time."""
 
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -47,6 +48,16 @@ class GroupReader:
     @cached_property
     def chunks(self) -> Array:
         return self.columns.files.chunks(self.file)[self.group.number]
+
+    @contextlib.contextmanager
+    def naming(self) -> Iterator[None]:
+        """Name the file and the row group in an error that comes from reading."""
+        try:
+            with self.columns.files.naming(self.file):
+                yield
+        except (ValueError, OSError) as error:
+            error.add_note(f"The error came from row group {self.group.number} of {redacted(self.file.path)!r}.")
+            raise
 
     def cursor(self, leaves: Array, index: PageIndex | None = None) -> PageCursor:
         return PageCursor(leaves, self.chunks, self.rows, self.file.whole_rows, index)
@@ -106,9 +117,9 @@ class GroupReader:
 
     def arrays(self, field: Any, start: int = 0, stop: int | None = None) -> Iterator[Any]:
         """Yield some rows of a column, by default all."""
-        with self.columns.files.naming(self.file):
+        with self.naming():
             nesting = self.nesting(field)
-            cursor = self.cursor(nesting.table) if nesting else None
+            cursor = self.cursor(nesting.table, PageIndex(len(nesting.table)) if start else None) if nesting else None
             for array in self.references(field, start, self.rows if stop is None else stop, cursor):
                 size = text_bytes(array, field.type) if has_text(field.type) else 0  # Many rows may share a long text.
                 step = max(1, len(array) * 4 * _ROUND_BYTES // max(size, 4 * _ROUND_BYTES))

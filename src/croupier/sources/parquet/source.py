@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from croupier.order.masks import mask_between, rows_ranked
 from croupier.order.seeds import fingerprint
 from croupier.order.windows import GroupSizes
 from croupier.rows.arrow_types import plain_type
@@ -13,7 +14,9 @@ from croupier.rows.numeric import filled
 from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import Array
 from croupier.sources.parquet.alike import alike_columns
+from croupier.sources.parquet.damage import damaged_rows
 from croupier.sources.parquet.decoder import ParquetDecoder
+from croupier.sources.parquet.groups import GroupReader
 from croupier.sources.parquet.schema import Columns
 from croupier.sources.parquet.selection import Selection
 from croupier.sources.parquet.survey import Survey
@@ -103,6 +106,22 @@ class ParquetSource:
 
     def name_of(self, group: int) -> str:
         return redacted(self.columns.files.files[self.survey.groups[group].file].path)
+
+    def _stored(self, group: int, rows: list[int]) -> list[int]:
+        (bits,) = self.survey.masks([group])
+        return rows if bits is None else rows_ranked(bits, rows)
+
+    def place_of(self, group: int, row: int) -> tuple[str, int]:
+        return f"row group {self.survey.groups[group].number} of {self.name_of(group)!r}", self._stored(group, [row])[0]
+
+    def damaged_rows(self, group: int, start: int, stop: int) -> list[tuple[int, int]]:
+        reader, (bits,) = GroupReader(self.columns, self.survey.groups[group]), self.survey.masks([group])
+        first, last = self._stored(group, [start, stop - 1])
+        fields = (field.with_type(plain_type(field.type)) for field in self.schema)
+        found = sorted(own for field in fields for own in damaged_rows(reader, field, first, last + 1))
+        if bits is None:
+            return found
+        return [(int(mask_between(bits, 0, a).sum()), int(mask_between(bits, 0, b).sum())) for a, b in found]
 
     def __repr__(self) -> str:
         files = self.columns.files

@@ -19,6 +19,8 @@ from croupier.rows.arrow_types import is_number
 from croupier.rows.base import rows_of
 from croupier.rows.numeric import has_nulls
 from croupier.runtime.memory import Array
+from croupier.scans.base import DamagedFile
+from croupier.sources.parquet.damage import damaged_rows
 from croupier.sources.parquet.estimates import Estimator
 from croupier.sources.parquet.groups import GroupReader, RowGroup
 from croupier.sources.parquet.schema import Columns
@@ -166,12 +168,18 @@ class Survey:
 
     def _has_nulls(self, number: int, field: Any) -> bool:
         constant = field.name in self.columns.files.partitions
-        return any(map(has_nulls, itertools.islice(self.values(number, field), 1 if constant else None)))
+        try:
+            return any(map(has_nulls, itertools.islice(self.values(number, field), 1 if constant else None)))
+        except DamagedFile:  # Reading those rows will raise, or skip them.
+            reader = GroupReader(self.columns, self.groups[number])
+            bounds = [0, *itertools.chain(*damaged_rows(reader, field, 0, reader.rows)), reader.rows]
+            intact = [(start, stop) for start, stop in zip(bounds[::2], bounds[1::2], strict=True) if start < stop]
+            return any(has_nulls(array) for rows in intact for array in self.values(number, field, *rows))
 
-    def values(self, number: int, field: Any) -> Iterator[Any]:
+    def values(self, number: int, field: Any, start: int = 0, stop: int | None = None) -> Iterator[Any]:
         """Yield a column's values in the rows of a group that pass, as Arrow arrays that are not empty."""
-        (bits,), done = self.masks([number]), 0
-        for array in GroupReader(self.columns, self.groups[number]).arrays(field):
+        (bits,), done = self.masks([number]), start
+        for array in GroupReader(self.columns, self.groups[number]).arrays(field, start, stop):
             mask, done = None if bits is None else mask_between(bits, done, done + len(array)), done + len(array)
             if mask is None or mask.any():
                 yield array if mask is None else rows_of(array).take(np.flatnonzero(mask))

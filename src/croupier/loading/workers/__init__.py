@@ -1,0 +1,1 @@
+"""Worker processes, which run the caller's code for a Loader."""
