@@ -1,7 +1,6 @@
 """The Parquet files that a shuffle writes."""
 
 import decimal
-import io
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
@@ -11,36 +10,73 @@ import pyarrow.parquet as pq
 import pytest
 from optional import pl
 from parquet_helpers import write
+from random_parquet import random_table
 
-from croupier import permutation, set_num_threads, shuffle_files, take
-from croupier.files.footers import Joiner, only_group
+from croupier import permutation, scan_parquet, set_num_threads, shuffle_files, take
 from croupier.files.vocabulary import Vocabulary
+from croupier.files.writing import pages
 
 rng = np.random.default_rng(0)
 
 
-def written(schema, tables, **options):
-    with pq.ParquetWriter(sink := pa.BufferOutputStream(), schema, **options) as writer:
-        for table in tables:
-            writer.write_table(table)
-    return sink.getvalue()
+def statistics_of(chunk):
+    stats = chunk.statistics
+    return stats and (stats.null_count, stats.has_min_max and (stats.min_raw, stats.max_raw))
 
 
-@pytest.mark.parametrize("groups", [0, 1, 14, 15, 200])
-@pytest.mark.parametrize("options", [{}, {"use_dictionary": False, "compression": "zstd", "data_page_size": 64}])
-def test_joined_row_groups_are_the_bytes_that_pyarrow_writes(groups, options):
-    def table(n):
-        columns = {f"c{i}": rng.random(n) for i in range(16)}
-        columns["text"] = pa.array(["é" * int(k) if k else None for k in rng.integers(0, 200, n)], pa.string())
-        columns["lists"] = pa.array([[True] * int(k) for k in rng.integers(0, 3, n)], pa.list_(pa.bool_()))
-        return pa.table(columns, metadata={"origin": "test"})
+@pytest.mark.parametrize("seed", range(40))
+def test_random_types_are_written_as_pyarrow_would(seed, tmp_path, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(pages, "_PAGE_ROWS", int(rng.choice([7, 100, 1000])))
+    table, codec = (
+        random_table(rng, int(rng.choice([1, 9, 300, 700])), 4),
+        ["none", "snappy", "zstd", "gzip", "lz4", "brotli"][seed % 6],
+    )
+    pq.write_table(table, path := tmp_path / "in.parquet", compression=codec, write_page_checksum=seed % 4 == 0)
+    shuffle_files(path, out := tmp_path / "out.parquet", seed=0)
+    order = permutation(len(table), seed=0)
+    for read in (
+        lambda path: pq.read_table(path, page_checksum_verification=True),
+        lambda path: scan_parquet(path).read(),
+        by_duckdb,
+        by_polars,
+    ):
+        try:
+            expected = read(path)
+        except Exception:  # No reader knows every type.
+            continue
+        got = read(out)
+        assert got.schema == expected.schema
+        assert repr(got.to_pylist()) == repr(take(expected.to_pylist(), order))
+    ours, theirs = (pq.read_metadata(own).row_group(0) for own in (out, path))
+    for chunk, reference in ((ours.column(i), theirs.column(i)) for i in range(ours.num_columns)):
+        assert (chunk.num_values, chunk.compression) == (reference.num_values, reference.compression)
+        assert chunk.has_offset_index
+        if (found := statistics_of(chunk)) and (expected := statistics_of(reference)) and found[1] and expected[1]:
+            assert found[1] == expected[1] or (chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page)
 
-    schema, tables = table(1).schema, [table(int(n)) for n in rng.integers(1, 60, groups)]
-    joiner = Joiner(stream := io.BytesIO(), io.BytesIO())
-    for part in tables:
-        joiner.add(only_group(written(schema, [part], store_schema=False, **options)))
-    joiner.finish(written(schema, [], **options))
-    assert stream.getvalue() == written(schema, tables, **options).to_pybytes()
+
+def by_duckdb(path):
+    return duckdb.sql(f"FROM '{path}'").to_arrow_table()
+
+
+def by_polars(path):
+    return pl.read_parquet(path).to_arrow()
+
+
+@pytest.mark.parametrize("longest", [1, 3, 40, 900])
+@pytest.mark.parametrize("nulls", [0, 0.002, 0.5])
+def test_levels_of_any_run_lengths(longest, nulls, tmp_path):
+    def lists(values):
+        ends = np.r_[0, rng.integers(0, longest + 1, len(values)).cumsum()]
+        ends = np.r_[ends[ends < len(values)], len(values)].astype(np.int32)
+        return pa.ListArray.from_arrays(ends, values, mask=pa.array(rng.random(len(ends) - 1) < nulls))
+
+    values = pa.array(rng.integers(0, 2**17, 30_000), mask=rng.random(30_000) < nulls)
+    for number, column in enumerate([lists(values), lists(lists(values))]):
+        table = pa.table({"x": pa.array(column.to_pylist(), column.type)})
+        shuffle_files(write(tmp_path / "in.parquet", table), out := tmp_path / f"{number}.parquet", seed=0)
+        assert pq.read_table(out)["x"].to_pylist() == take(table["x"].to_pylist(), permutation(len(table), seed=0))
 
 
 def mixed_table(n, columns):
@@ -83,12 +119,12 @@ def test_any_number_of_threads_writes_the_same_bytes(tmp_path, memory):
     assert pq.read_metadata(out).num_row_groups > 4
 
 
-def test_only_lists_of_floats_that_vary_go_without_a_dictionary(tmp_path):
+def test_lists_get_a_dictionary_where_their_values_repeat(tmp_path):
     columns = {
         "a.varied": pa.FixedSizeListArray.from_arrays(rng.random(4000, np.float32), 8),
         "repeated": [[[0.0, 1.0], None]] * 500,
         "empty": pa.array([[], None] * 250, pa.list_(pa.float64())),
-        "tokens": rng.integers(0, 10**6, (500, 8)).tolist(),
+        "tokens": rng.integers(0, 300, (500, 8)).tolist(),
     }
     shuffle_files(path := write(tmp_path / "in.parquet", columns), out := tmp_path / "out.parquet", seed=0)
     assert pq.read_table(out).equals(pq.read_table(path).take(permutation(500, seed=0)))

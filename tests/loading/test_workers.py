@@ -225,6 +225,54 @@ def test_changes_between_epochs_reach_the_workers():
     assert deal(loader)[-1][-1] == 1222
 
 
+@dataclasses.dataclass(slots=True)
+class Settings:
+    size: int = 0
+
+
+SETTINGS = Settings()
+
+
+class Changing:
+    shift = 0
+
+    def __init__(self):
+        self.frame, self.marked = pd.DataFrame({"label": [0], "name": ["a"]}), set()
+        self.records, self.names = [{"y": 0} for _ in range(100)], np.array(["a"], object)
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        parts = (
+            self.frame.label[0],
+            len(self.frame.name[0]),
+            len(self.marked),
+            self.records[99]["y"],
+            len(self.names[0]),
+        )
+        return sum(parts) + sum(SETTINGS.size for _ in "x") + self.shift
+
+
+def test_deeper_changes_reach_them_too_and_nothing_else_starts_new_ones(monkeypatch):
+    loader = Loader(data := Changing(), 1, num_workers=1)
+    changes = [
+        lambda: None,
+        lambda: data.frame.iloc.__setitem__((0, 0), 1),
+        lambda: data.frame.iloc.__setitem__((0, 1), "ab"),
+        lambda: data.marked.add(0),
+        lambda: data.records[99].update(y=1),
+        lambda: data.names.fill("ab"),
+        lambda: monkeypatch.setattr(SETTINGS, "size", 1),
+        lambda: monkeypatch.setattr(Changing, "shift", 1),
+    ]
+    for expected, change in enumerate(changes, 2):
+        change()
+        assert deal(loader) == [[expected]]
+        workers = multiprocessing.active_children()
+        assert (deal(loader), multiprocessing.active_children()) == ([[expected]], workers)
+
+
 class Picky(Exception):
     def __init__(self, path, reason):
         super().__init__(f"{path}: {reason}")

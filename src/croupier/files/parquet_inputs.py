@@ -9,16 +9,17 @@ from croupier.files.annotations import annotated
 from croupier.files.categories import united_categories
 from croupier.files.inputs import Piece, Scanned
 from croupier.files.metadata import index_column, with_metadata
-from croupier.files.packing import Packing
+from croupier.files.packing import Packing, UnpackingRows
 from croupier.files.parquet_sizes import group_sizes
-from croupier.files.parquet_writer import ParquetWriter, WriterOptions, empty_file
 from croupier.files.vocabulary import Vocabulary, vocabularies
+from croupier.files.writing.pages import Options
+from croupier.files.writing.writer import ParquetWriter, empty_file
 from croupier.kernels.cpu.parquet import tables as t
 from croupier.rows.arrow_types import types_in
 from croupier.runtime.budget import ShuffleBudget
 from croupier.runtime.memory import Array
 from croupier.sources.listing import Listing
-from croupier.sources.parquet import codecs, thrift
+from croupier.sources.parquet import thrift
 from croupier.sources.parquet.files import ParquetFile, ParquetFiles
 from croupier.sources.parquet.partitions import keys_and_values
 from croupier.sources.parquet.schema import Columns
@@ -53,13 +54,13 @@ def _is_all_int96(columns: Columns, schema: Any) -> bool:
     return times <= columns.in_nanoseconds
 
 
-def _writer_options(columns: Columns, schema: Any) -> WriterOptions:
+def _writer_options(columns: Columns, schema: Any) -> Options:
     files = columns.files
     filled = [file for file in files.files if any(file.group_rows) and file.layout.paths]
-    codec = int(_first_chunk(files, filled[0])[t.CHUNK_CODEC]) if filled else -1
+    codec = int(_first_chunk(files, filled[0])[t.CHUNK_CODEC]) if filled else t.SNAPPY
     int96 = bool(columns.in_nanoseconds) and _is_all_int96(columns, schema)
-    return WriterOptions(
-        codecs.NAMES.get(codec, "snappy"), any(files.each(partial(_has_checksums, files), filled)), int96
+    return Options(
+        t.LZ4 if codec == t.HADOOP_LZ4 else codec, any(files.each(partial(_has_checksums, files), filled)), int96
     )
 
 
@@ -78,7 +79,7 @@ def scan_parquet_inputs(listing: Listing, folder: str, budget: ShuffleBudget, in
     columns.check_chunks(schema.names)
     survey = Survey(columns, None)
     coded = vocabularies(survey, schema, budget.vocabularies)
-    coded |= {name: Vocabulary(name, values, is_categories=True) for name, values in categories.items()}
+    coded |= {name: Vocabulary(name, values) for name, values in categories.items()}
     packing, sizes, pieces, start, size = Packing(schema, coded), group_sizes(survey, schema, coded), [], 0, 0
     for stop in range(1, len(sizes) + 1):
         size += int(sizes[stop - 1])
@@ -87,5 +88,7 @@ def scan_parquet_inputs(listing: Listing, folder: str, budget: ShuffleBudget, in
             pieces.append(Piece(int(own.rows.sum()), size, partial(packing.read, own, sizes[start:stop], budget)))
             start, size = stop, 0
     options = _writer_options(columns, schema)
-    writer = ParquetWriter(schema, annotated(empty_file(schema, options), schema, columns), packing, options, budget)
+    writer = ParquetWriter(
+        schema, annotated(empty_file(schema, options), schema, columns), partial(UnpackingRows, packing), options
+    )
     return Scanned(pieces, writer, budget.row_group, packing.layout.columns)

@@ -3,13 +3,10 @@
 import threading
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from croupier.kernels.cpu.parquet import tables as t
-from croupier.ops.unique import unique
-from croupier.rows.arrow_types import as_int64_array, is_text, plain_type, stored_bytes
-from croupier.rows.numeric import as_dense
+from croupier.rows.arrow_types import is_text, plain_type, stored_bytes
 from croupier.sources.parquet.groups import GroupReader, RowGroup
 from croupier.sources.parquet.survey import Survey
 
@@ -27,8 +24,6 @@ class Vocabulary(NamedTuple):
 
     name: str
     values: Any
-    is_categories: bool = False
-    """This says whether the values are categories, which each row group is to list in full and in their order."""
 
     def codes(self, array: Any) -> Any:
         """Return the int32 codes of the values in a dictionary array, with their nulls."""
@@ -42,14 +37,7 @@ class Vocabulary(NamedTuple):
         return places.take(array.indices)
 
     def as_dictionary(self, codes: Any) -> Any:
-        """Return a dictionary array, as a rule with just the values that `codes` stand for."""
-        if self.is_categories:
-            return pa.DictionaryArray.from_arrays(codes, self.values, safe=False)
-        used, indices = unique(as_dense(codes, (), len(self.values), self.name), return_inverse=True)
-        values = self.values.take(as_int64_array(used[used < len(self.values)].astype(np.int64)))
-        indices = indices.astype(np.min_scalar_type(len(values)))  # The writer is quickest with narrow ones.
-        kind = pa.dictionary(pa.from_numpy_dtype(indices.dtype), values.type)
-        return pa.DictionaryArray.from_buffers(kind, len(codes), [codes.buffers()[0], pa.py_buffer(indices)], values)
+        return pa.DictionaryArray.from_arrays(codes, self.values, safe=False)
 
 
 def vocabularies(survey: Survey, schema: Any, room: int) -> dict[str, Vocabulary]:

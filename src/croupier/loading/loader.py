@@ -253,7 +253,8 @@ class Loader:
         """Log and count the rows that were left out of a batch. Return a list with the batch, if any is left."""
         for message in skipped.messages:
             logging.getLogger("croupier").warning("Skipping %s", message)
-        if not (left := list(batches)) and max(self._shard().world_size, self._feed.outer_world_size() or 1) > 1:
+        ranks = max(self._shard().world_size, self._feed.outer_world_size() or 1)
+        if not (left := list(batches)) and ranks > 1 and self._even_steps:
             raise RuntimeError(
                 f"{_nothing_left(skipped)} This rank cannot pass over a step that the others take. Raise batch_size, "
                 "or remove the rows that fail."

@@ -117,10 +117,10 @@ class BufferPool(Allocator):
         self._idle = OrderedDict[int, list[Any]]()
         self._idle_bytes = 0
         self._leases: dict[int, tuple[Any, Any]] = {}
-        pool = weakref.ref(self)
+        pool, is_finalizing = weakref.ref(self), sys.is_finalizing  # At exit, modules may lose their names first.
 
         def on_release(lease: Any) -> None:
-            if (alive := pool()) is not None:
+            if (alive := pool()) is not None and not is_finalizing():
                 alive._take_back(lease)
 
         self._on_release = on_release

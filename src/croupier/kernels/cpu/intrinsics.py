@@ -150,3 +150,8 @@ def float_of_bits(builder: Any, bits: Any) -> Any:
 @operation(types.uint32, types.float32)
 def bits_of_float(builder: Any, value: Any) -> Any:
     return builder.bitcast(value, _I32)
+
+
+@operation(types.void, types.int64, types.uint64)
+def put_word(builder: Any, address: Any, word: Any) -> None:
+    builder.store(word, pointer_to(builder, address, _I64), align=1)

@@ -19,17 +19,6 @@ from croupier.sources.parquet.thrift import varint
 
 _BYTE = np.dtype(np.uint8)
 
-NAMES = {
-    0: "none",
-    t.SNAPPY: "snappy",
-    t.GZIP: "gzip",
-    t.BROTLI: "brotli",
-    t.HADOOP_LZ4: "lz4",
-    t.ZSTD: "zstd",
-    t.LZ4: "lz4",
-}
-"""PyArrow's writer knows the codecs by these names."""
-
 
 def _lz4(data: Any, out: Any) -> int:
     return cramjam.lz4.decompress_block_into(data, out, output_len=len(out))

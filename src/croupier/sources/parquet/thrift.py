@@ -1,4 +1,4 @@
-"""Finding and changing what PyArrow does not show in a Parquet footer.
+"""Reading and writing what PyArrow does not show in a Parquet footer.
 
 A footer is a struct in Thrift's compact protocol. The numbers of its fields are those of parquet.thrift.
 """
@@ -8,17 +8,12 @@ from typing import Any
 MAGIC = b"PAR1"
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, LIST, _SET, _MAP, STRUCT = range(1, 13)
 
-Plan = dict[int, Any]
-"""The fields of a struct that are to be found, by number: each has a name, or the plan of the structs in it."""
-Spans = list[tuple[Any, int, int]]
-"""For each such field, its entry in the plan and where its value starts and stops, in the order in which they stop."""
-
 Value = tuple[int, bytes]
 """A value is its kind and its encoded bytes."""
 Fields = dict[int, Value]
 """These are the fields of a struct, by number."""
 
-_NOTHING: Plan = {}
+_SMALL = [bytes([value]) for value in range(0x80)]
 
 
 def number(data: bytes, at: int) -> tuple[int, int]:
@@ -31,6 +26,8 @@ def number(data: bytes, at: int) -> tuple[int, int]:
 
 def varint(value: int) -> bytes:
     """Return an unsigned varint. A signed integer that is not negative is stored doubled."""
+    if value < 0x80:
+        return _SMALL[value]
     out = bytearray()
     while value > 0x7F:
         out.append(value & 0x7F | 0x80)
@@ -45,41 +42,14 @@ def _list_header(data: bytes, at: int) -> tuple[int, int, int]:
     return count, data[at] & 15, stop
 
 
-def counts(data: bytes, at: int) -> list[int]:
-    """A list of integers that are not negative."""
-    length, _, at = _list_header(data, at)
-    values = []
-    for _ in range(length):
-        doubled, at = number(data, at)
-        values.append(doubled >> 1)
-    return values
-
-
-def walk(data: bytes, at: int, kind: int, plan: Plan, found: Spans) -> int:
+def _end_of(data: bytes, at: int, kind: int) -> int:
     """Return where the value at `at` stops."""
     if kind == STRUCT:
-        field = 0
-        while header := data[at]:
-            at, kind = at + 1, header & 15
-            if header >> 4:
-                field += header >> 4
-            else:
-                field, at = number(data, at)
-                field >>= 1
-            start, wanted = at, plan.get(field, _NOTHING)
-            if _I16 <= kind <= _I64:  # Most fields are integers, so they get no call.
-                while data[at] & 0x80:
-                    at += 1
-                at += 1
-            elif kind > _FALSE:  # A boolean field's value is its kind.
-                at = walk(data, at, kind, _NOTHING if type(wanted) is str else wanted, found)
-            if wanted is not _NOTHING:
-                found.append((wanted, start, at))
-        return at + 1
+        return _fields_at(data, at)[1]
     if kind in (LIST, _SET):
         count, kind, at = _list_header(data, at)
         for _ in range(count):
-            at = walk(data, at, kind, plan, found)
+            at = _end_of(data, at, kind)
         return at
     if kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):
         return at + (8 if kind == _DOUBLE else 1)
@@ -94,7 +64,7 @@ def _fields_at(data: bytes, at: int) -> tuple[Fields, int]:
     while header := data[at]:
         doubled, start = (2 * (field + (header >> 4)), at + 1) if header >> 4 else number(data, at + 1)
         field, kind = doubled >> 1, header & 15
-        at = walk(data, start, kind, _NOTHING, []) if kind > _FALSE else start
+        at = _end_of(data, start, kind) if kind > _FALSE else start
         fields[field] = kind, data[start:at]
     return fields, at + 1
 
@@ -121,9 +91,9 @@ def structs_in(data: bytes) -> list[Fields]:
     return structs
 
 
-def list_header(count: int) -> bytes:
-    """Return what comes before `count` structs in a list."""
-    return bytes([min(count, 15) << 4 | STRUCT]) + varint(count) * (count >= 15)
+def list_header(count: int, kind: int = STRUCT) -> bytes:
+    """Return what comes before the elements of a list."""
+    return bytes([min(count, 15) << 4 | kind]) + varint(count) * (count >= 15)
 
 
 def list_of(structs: list[Fields]) -> bytes:
@@ -138,11 +108,15 @@ def parts_of(file: Any) -> tuple[Any, bytes]:
 
 
 def int32(value: int) -> Value:
-    return _I32, varint(2 * value)
+    return _I32, varint(2 * value if value >= 0 else -2 * value - 1)
 
 
 def int64(value: int) -> Value:
     return _I64, varint(2 * value)
+
+
+def boolean(value: bool) -> Value:
+    return _TRUE if value else _FALSE, b""
 
 
 def binary(value: bytes) -> Value:
@@ -155,6 +129,11 @@ def struct(fields: Fields) -> Value:
 
 def structs(elements: list[Fields]) -> Value:
     return LIST, list_of(elements)
+
+
+def list_value(elements: list[Value]) -> Value:
+    """Return a list of some values of one kind."""
+    return LIST, list_header(len(elements), elements[0][0]) + b"".join(data for _, data in elements)
 
 
 NO_INTEGERS, NO_BINARIES = (LIST, bytes([_I32])), (LIST, bytes([_BINARY]))

@@ -1,0 +1,1 @@
+"""Writing Parquet pages from Arrow tables. PyArrow supplies the schema, and libraries compress."""
