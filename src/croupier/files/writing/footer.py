@@ -1,5 +1,6 @@
 """Putting row groups into a file, each followed by its offset indexes, and ending it with the footer."""
 
+import os
 import shutil
 from typing import IO, Any, NamedTuple
 
@@ -8,10 +9,23 @@ from croupier.files.writing.pages import Chunk
 from croupier.sources.parquet import thrift
 from croupier.sources.parquet.thrift import MAGIC, int32, int64
 
+_PARTS_AT_ONCE = 1024  # Linux and macOS take no more in one call.
+
 
 class RowGroup(NamedTuple):
     rows: int
     chunks: list[Chunk]
+
+
+def _write(file: Any, parts: list[Any]) -> None:
+    """Write to a file that has no buffer, in few calls, since each has to wait for the GIL afterwards."""
+    for start in range(0, len(parts), _PARTS_AT_ONCE):
+        some = parts[start : start + _PARTS_AT_ONCE]
+        done = os.writev(file.fileno(), some) if hasattr(os, "writev") else 0
+        for part in some:
+            if done < len(part):
+                file.write(part[done:])
+            done = max(0, done - len(part))
 
 
 class FileWriter:
@@ -26,14 +40,13 @@ class FileWriter:
         start, size = self._at, sum(chunk.size for chunk in group.chunks)
         columns, indexes = [], bytearray()
         for chunk in group.chunks:
-            self._stream.writelines(chunk.parts)
             pages = [{1: int64(self._at + offset), 2: int32(own), 3: int64(row)} for offset, own, row in chunk.pages]
             index, first = thrift.struct_of({1: thrift.structs(pages)}), chunk.pages[0][0]
             metadata = chunk.metadata | {9: int64(self._at + first)} | ({11: int64(self._at)} if first else {})
             place = {4: int64(start + size + len(indexes)), 5: int32(len(index))}
             columns.append({2: int64(0), 3: thrift.struct(metadata)} | place)
             self._at, indexes = self._at + chunk.size, indexes + index
-        self._stream.write(indexes)
+        _write(self._stream, [*(part for chunk in group.chunks for part in chunk.parts), indexes])
         sizes = {2: int64(sum(chunk.raw_size for chunk in group.chunks)), 5: int64(start), 6: int64(size)}
         self._entries.write(thrift.struct_of({1: thrift.structs(columns), 3: int64(group.rows)} | sizes))
         self._at, self._rows, self._groups = self._at + len(indexes), self._rows + group.rows, self._groups + 1

@@ -3,7 +3,6 @@
 import zlib
 from typing import Any, NamedTuple
 
-import cramjam
 import pyarrow as pa
 
 from croupier.files.writing.levels import Levels
@@ -15,8 +14,14 @@ from croupier.sources.parquet.thrift import Fields, int32, int64
 
 _PAGE_BYTES, _PAGE_ROWS = 1 << 19, 1 << 16  # A reader that seeks decompresses a whole page at each end of a range.
 _SAMPLE_BYTES = 1 << 14
-_CODECS = {t.GZIP: ("gzip", 6), t.BROTLI: ("brotli", 5), t.ZSTD: ("zstd", 1), t.LZ4: ("lz4_raw", None)}
-_LEAST_GAINS = {t.SNAPPY: 1 / 10, t.LZ4: 1 / 10}  # These codecs are chosen for speed. The others must gain a 32nd.
+_CODECS = {
+    t.SNAPPY: ("snappy",),
+    t.GZIP: ("gzip", 6),
+    t.BROTLI: ("brotli", 5),
+    t.ZSTD: ("zstd", 1),
+    t.LZ4: ("lz4_raw",),
+}
+_LEAST_GAINS = dict.fromkeys((t.SNAPPY, t.LZ4), (1 / 9, 1 / 9))  # These are chosen for speed, and look back little.
 
 
 class Options(NamedTuple):
@@ -40,21 +45,17 @@ class Chunk(NamedTuple):
     """This is its `ColumnMetaData`, without the offsets."""
 
 
-def _compressed(data: Array, codec: int, allocator: Allocator) -> Any:
-    if codec == t.SNAPPY:
-        out = allocator.empty((32 + len(data) * 7 // 6,), data.dtype)
-        return out[: cramjam.snappy.compress_raw_into(data.data, out.data)]
+def _compressed(data: Array, codec: int) -> Any:
     return pa.Codec(*_CODECS[codec]).compress(data) if codec else data
 
 
-def _smaller(data: Array, codec: int, allocator: Allocator) -> Any:
+def _smaller(data: Array, codec: int) -> Any:
     """Return values compressed, unless that gains too little to be worth any reader's time, as a sample may show."""
-    most = 1 - _LEAST_GAINS.get(codec, 1 / 32)
-    if len(data) > 4 * _SAMPLE_BYTES and codec:
-        sample = data[len(data) // 2 :][:_SAMPLE_BYTES]
-        if len(_compressed(sample, codec, allocator)) > (1 + most) / 2 * len(sample):
-            return data
-    return small if len(data) and len(small := _compressed(data, codec, allocator)) < most * len(data) else data
+    gain, gain_on_sample = _LEAST_GAINS.get(codec, (1 / 32, 1 / 64))
+    sample = data[len(data) // 2 :][:_SAMPLE_BYTES]
+    if len(data) > 4 * _SAMPLE_BYTES and len(_compressed(sample, codec)) > (1 - gain_on_sample) * len(sample):
+        return data
+    return small if len(data) and len(small := _compressed(data, codec)) < (1 - gain) * len(data) else data
 
 
 class _Pages:
@@ -78,11 +79,11 @@ def encoded_chunk(leaf: Leaf, levels: Levels, values: Values, options: Options, 
     if values.codes is not None:
         plain = values.stored.plain(slice(0, values.stored.count), allocator)
         details = {1: int32(values.stored.count), 2: int32(t.PLAIN)}
-        out.add(t.DICTIONARY_PAGE, details, b"", _compressed(plain, codec, allocator), len(plain))
+        out.add(t.DICTIONARY_PAGE, details, b"", _compressed(plain, codec), len(plain))
     for page in levels.pages(min(levels.rows, max(values.nbytes // _PAGE_BYTES, (levels.rows - 1) // _PAGE_ROWS) + 1)):
         start, count, plain = out.size, page.values.stop - page.values.start, values.encoded(page.values, allocator)
         numbers = page.entries, page.entries - count, page.rows, encoding, len(page.definitions), len(page.repetitions)
-        stored = _smaller(plain, codec, allocator)
+        stored = _smaller(plain, codec)
         details = dict(enumerate(map(int32, numbers), 1)) | {7: thrift.boolean(stored is not plain)}
         out.add(t.DATA_PAGE_V2, details, page.repetitions + page.definitions, stored, len(plain))
         pages.append((start, out.size - start, first_row))
@@ -102,6 +103,6 @@ def encoded_chunk(leaf: Leaf, levels: Levels, values: Values, options: Options, 
         12: thrift.struct(statistics),
         13: thrift.structs([dict(enumerate(map(int32, kind), 1)) for kind in kinds]),
     }
-    if (text_bytes := values.text_bytes) is not None:
-        metadata[16] = thrift.struct({1: int64(text_bytes)})
+    if values.text_bytes is not None:
+        metadata[16] = thrift.struct({1: int64(values.text_bytes)})
     return Chunk(out.parts, pages, out.size, out.raw_size, metadata)

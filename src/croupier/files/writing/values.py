@@ -1,6 +1,7 @@
 """A leaf's values as Parquet stores them: plain, or as codes into a dictionary, with their least and greatest."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from croupier.kernels.cpu.parquet import tables as t
 from croupier.rows.arrow import ArrowRows
 from croupier.rows.arrow_types import fixed_width, is_text, numpy_type, offsets_of, plain_type, view_of
 from croupier.rows.numeric import as_dense
+from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import Allocator, Array, address
 
 _BYTE, _CODE = np.dtype(np.uint8), np.dtype(np.int32)
@@ -44,6 +46,10 @@ class Fixed:
         own = self._values[part]
         return np.packbits(own, bitorder="little") if own.dtype == bool else own.view(_BYTE)
 
+    @cached_property
+    def _range(self) -> tuple[Any, Any]:
+        return self._values.min(), self._values.max()
+
     def bounds(self) -> Bounds:
         """Readers disagree on where NaN belongs, so with one there are no bounds."""
         values, keys = self._values, self._values if self._ordered is None else self._ordered
@@ -51,7 +57,7 @@ class Fixed:
             return None
         if keys.dtype.kind == "S":
             return values[keys.argmin() :][:1].tobytes(), values[keys.argmax() :][:1].tobytes()
-        least, most = values.min(), values.max()
+        least, most = self._range
         if values.dtype.kind == "f":
             if least != least:
                 return None
@@ -61,13 +67,17 @@ class Fixed:
     def coded(self, allocator: Allocator) -> "tuple[Fixed, Array] | None":
         """Return a dictionary and the codes, if that pays."""
         values, width = self._values, self._values.itemsize
-        if width not in (4, 8) or values.dtype.kind not in "iuf":
+        if width not in (4, 8) or values.dtype.kind not in "iuf" or self.count < 4:
             return None
         most = min(self.count // (3 if width == 8 else 4), _DICTIONARY_BYTES // width)
-        found = _coded(
-            lambda *rest: kernels.code_numbers(address(values), width, *rest), self.count, most, np.uint64, allocator
-        )
-        return found and (Fixed(found[0].astype(f"u{width}").view(values.dtype)), found[1])
+        codes, found = allocator.empty((self.count,), _CODE), None
+        if values.dtype.kind != "f" and (span := int(self._range[1]) - int(self._range[0])) < min(4 * most, 1 << 18):
+            table, distinct = np.zeros(1 << span.bit_length(), _CODE), np.empty(most, np.uint64)
+            count = kernels.code_narrow(address(values), width, int(self._range[0]) % 2**32, table, distinct, codes)
+            found = distinct[:count] if count > 0 else None
+        else:
+            found = _distinct(partial(kernels.code_numbers, address(values), width), most, np.uint64, codes)
+        return None if found is None else (Fixed(found.astype(f"u{width}").view(values.dtype)), codes)
 
 
 class Texts:
@@ -95,25 +105,17 @@ class Texts:
 
     def coded(self, allocator: Allocator) -> "tuple[Texts, Array] | None":
         most = min(self.count // 2, _DICTIONARY_BYTES * self.count // (self.nbytes + 1))
-        found = _coded(
-            lambda *rest: kernels.code_texts(self._data, self._offsets, *rest), self.count, most, np.int64, allocator
-        )
-        return found and (Texts(ArrowRows(self._array).take(found[0])), found[1])
-
-    def size_of(self, codes: Array) -> int:
-        """Return the bytes of the texts that some codes stand for."""
-        return int(np.bincount(codes, minlength=self.count) @ np.diff(self._offsets))
+        codes = allocator.empty((self.count,), _CODE)
+        firsts = _distinct(partial(kernels.code_texts, self._data, self._offsets), most, np.int64, codes)
+        return None if firsts is None else (Texts(ArrowRows(self._array).take(firsts)), codes)
 
 
-def _coded(
-    code: Callable[..., int], count: int, most: int, kind: Any, allocator: Allocator
-) -> tuple[Array, Array] | None:
-    """Call a kernel that codes values, with room for few and then for `most`. Return what it found, and the codes."""
-    codes = allocator.empty((count,), _CODE)
+def _distinct(code: Callable[..., int], most: int, kind: Any, codes: Array) -> Array | None:
+    """Call a kernel that codes values, with room for few and then for `most`. Return what it found, if that fitted."""
     for room in sorted({min(most, _FEW_VALUES), most} - {0}):
         table, distinct = np.zeros(1 << (4 * room - 1).bit_length() - (room > 1 << 15), _CODE), np.empty(room, kind)
         if (found := code(table, distinct, codes)) > 0:
-            return distinct[:found], codes
+            return distinct[:found]
         if (-found - room) * 3 * most < room * room:  # `most` values would have repeated themselves more by now.
             break
     return None
@@ -123,23 +125,26 @@ class Values(NamedTuple):
     """These are a leaf's values, or with `codes` its dictionary."""
 
     stored: Fixed | Texts
-    codes: Array | None = None
+    codes: Array | None
+    text_bytes: int | None
+    """If the values are text, they take this many bytes when decoded."""
 
     @classmethod
     def of(cls, array: Any, leaf: Leaf, keeps_dictionary: bool, allocator: Allocator) -> "Values":
         """`keeps_dictionary` says that the array's own is to be written whole and in its order, as for categories."""
         if not types.is_dictionary(array.type):
             stored = _stored(array, leaf)
-            return cls(*(stored.coded(allocator) or (stored,)))
-        codes, dictionary = view_of(array.indices, numpy_type(array.type.index_type)), array.dictionary
+            own, coded = stored.coded(allocator) or (stored, None)
+            return cls(own, coded, stored.text_bytes)
         if leaf.physical != t.BYTE_ARRAY or not len(array):
             return cls.of(array.cast(plain_type(array.type)), leaf, False, allocator)
-        if not keeps_dictionary and not (used := np.bincount(codes, minlength=len(dictionary)) > 0).all():
-            codes, dictionary = (
-                (used.cumsum(dtype=_CODE) - 1).take(codes),
-                ArrowRows(dictionary).take(np.flatnonzero(used)),
-            )
-        return cls(_stored(dictionary, leaf), np.require(codes, _CODE, "W"))
+        codes, dictionary = view_of(array.indices, numpy_type(array.type.index_type)), _as_text(array.dictionary)
+        uses = np.bincount(codes, minlength=len(dictionary))
+        size = int(uses @ np.diff(offsets_of(dictionary)))
+        if not (keeps_dictionary or uses.all()):
+            codes = ((uses > 0).cumsum(dtype=_CODE) - 1).take(codes)
+            dictionary = ArrowRows(dictionary).take(np.flatnonzero(uses))
+        return cls(Texts(dictionary), np.require(codes, _CODE, "W"), size)
 
     @property
     def width(self) -> int:
@@ -151,11 +156,6 @@ class Values(NamedTuple):
         """The data pages take about this many bytes for them."""
         return self.stored.nbytes if self.codes is None else len(self.codes) * self.width // 8
 
-    @property
-    def text_bytes(self) -> int | None:
-        coded = self.codes is not None and isinstance(self.stored, Texts)
-        return self.stored.size_of(self.codes) if coded else self.stored.text_bytes  # type: ignore[union-attr, arg-type]
-
     def encoded(self, part: slice, allocator: Allocator) -> Array:
         if self.codes is None:
             return self.stored.plain(part, allocator)
@@ -164,10 +164,14 @@ class Values(NamedTuple):
         return out[: kernels.put_codes(codes, self.width, address(out))]
 
 
+def _as_text(array: Any) -> Any:
+    return array if is_text(array.type) else array.cast(plain_type(array.type))
+
+
 def _stored(array: Any, leaf: Leaf) -> Fixed | Texts:
     kind = array.type
     if leaf.physical == t.BYTE_ARRAY:
-        return Texts(array if is_text(kind) else array.cast(plain_type(kind)))
+        return Texts(_as_text(array))
     if types.is_null(kind):
         return Fixed(np.empty(0, np.int32))
     if leaf.physical == t.BOOLEAN:

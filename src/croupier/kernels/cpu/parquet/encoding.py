@@ -57,7 +57,7 @@ def put_codes(codes: Array, width: int, out: int) -> int:
     at = first = _put_varint(out + 1, 2 * groups + 1)
     bits, held = u64(0), 0
     for pair in range(len(codes) // 2):
-        bits |= (u64(codes[2 * pair]) | u64(codes[2 * pair + 1]) << u64(width)) << u64(held)
+        bits |= (u64(codes[u64(2 * pair)]) | u64(codes[u64(2 * pair + 1)]) << u64(width)) << u64(held)
         put_word(at, bits)
         held += 2 * width
         at, bits, held = at + (held >> 3), bits >> u64(held & -8), held & 7
@@ -104,6 +104,21 @@ def code_numbers(values: int, width: int, table: Array, distinct: Array, codes: 
                     return -index
             code = table[slot]
         codes[index] = code - 1
+    return count
+
+
+@kernel
+def code_narrow(values: int, width: int, least: int, table: Array, distinct: Array, codes: Array) -> int:
+    """Do as `code_numbers` does, for integers that each have a slot: their distance from the `least`."""
+    count, mask = 0, u64(len(table) - 1)
+    for index in range(len(codes)):
+        value = _number_at(values, index, width)
+        slot = (value - u64(least)) & mask
+        if table[slot] == 0:
+            if count == len(distinct):
+                return -index
+            distinct[count], table[slot], count = value, count + 1, count + 1
+        codes[index] = table[slot] - 1
     return count
 
 
