@@ -149,7 +149,7 @@ def test_an_existing_output_is_replaced_only_when_asked_and_safe(tmp_path):
         shuffle_files(source, tmp_path, shards=2, overwrite=True)
     with pytest.raises(ValueError, match="among the inputs"):
         shuffle_files(tmp_path, source, overwrite=True)
-    with pytest.raises(ValueError, match="not converted"):
+    with pytest.raises(ValueError, match="Only CSV, TSV and JSON Lines are converted"):
         shuffle_files(source, tmp_path / "b.parquet")
     source.chmod(0o600)
     shuffle_files(source, source, seed=1, overwrite=True, memory=4096)

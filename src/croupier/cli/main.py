@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import csv
 import gc
 import json
 import os
@@ -38,7 +39,8 @@ def _croupier(
 def shuffle(
     inputs: Annotated[list[str], Argument(help="Files, folders or globs; - is standard input.")],
     output: Annotated[
-        str, Option("--output", "-o", metavar="PATH", help="A file, or a folder of shards; - is standard output.")
+        str,
+        Option("--output", "-o", metavar="PATH", help="A file, a folder of shards, or a URI; - is standard output."),
     ],
     seed: Annotated[int | None, Option(help="By default one is drawn. The summary gives it.")] = None,
     memory: Memory = "1GiB",
@@ -53,6 +55,13 @@ def shuffle(
             help="Whether a quoted field may hold line ends. By default it may, but a TSV file must leave no doubt."
         ),
     ] = None,
+    to: Annotated[
+        str | None,
+        Option(metavar="FORMAT", help="parquet, to convert CSV, TSV or JSON Lines. By default the extension says."),
+    ] = None,
+    columns: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Write only these columns, to Parquet. May be repeated.")
+    ] = None,
     tmp: Annotated[
         str | None, Option(metavar="FOLDER", help="Where spill files go. By default beside the output.")
     ] = None,
@@ -65,6 +74,7 @@ def shuffle(
     started = time.perf_counter()
     from croupier.order.seeds import seed_tuple
     from croupier.runtime.optional import require
+    from croupier.sources.storage import redacted
 
     with contextlib.ExitStack() as stack:
         executor = None
@@ -83,6 +93,8 @@ def shuffle(
                 format=format,
                 header=header,
                 quotes=quotes,
+                to=to,
+                columns=[name for names in csv.reader(columns) for name in names] if columns else None,
                 tmp=tmp,
                 overwrite=overwrite,
                 executor=executor,
@@ -94,9 +106,9 @@ def shuffle(
     place = (
         "standard output"
         if output == "-"
-        else f"{display.counted(len(done.files), 'file')} in {output}"
+        else f"{display.counted(len(done.files), 'file')} in {redacted(output)}"
         if shards
-        else output
+        else redacted(output)
     )
     spilled = f", through {display.size(done.spilled_bytes)} of spill" * bool(done.spilled_bytes)
     display.say(

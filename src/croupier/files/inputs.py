@@ -50,12 +50,12 @@ class Scanned(NamedTuple):
     """The pieces' tables have this many columns."""
 
 
-def find(inputs: Paths, format: str | None, output: str) -> tuple[Listing, str]:
-    """Return the files to read, and their format."""
-    format, wanted = format and format.lower(), kind_of(output).format
+def find(inputs: Paths, format: str | None, output: str, to: str | None) -> tuple[Listing, str, str]:
+    """Return the files to read, their format, and the output's."""
+    format, to, wanted = format and format.lower(), to and to.lower(), kind_of(output).format
     if format not in (None, *FORMATS):
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, but got {format!r}.")
-    listing = list_files(inputs, None, format, wanted)
+    listing = list_files(inputs, None, format, wanted or to)
     named = {kind_of(file.path).format for file in listing.files if file.size >= 0}
     format = listing.format or (None if named else "lines")
     if format is None:
@@ -63,9 +63,16 @@ def find(inputs: Paths, format: str | None, output: str) -> tuple[Listing, str]:
             f"The extension of {redacted(listing.files[0].path)!r} names no format. Give the format: "
             f"{', '.join(FORMATS)}."
         )
+    if to not in (None, format, "parquet"):
+        raise ValueError(f"Records are converted only to parquet, but the inputs are {format} and to is {to!r}.")
+    if to and wanted not in (None, to):
+        raise ValueError(f"The output {redacted(output)!r} is named as {wanted}, but to is {to!r}. Rename it.")
+    if "parquet" in (to, wanted) and format in ("csv", "tsv", "jsonl"):
+        return listing, format, "parquet"
+    wanted = to or wanted
     if wanted not in (None, format, *named) and ("parquet" in (wanted, format) or "lines" not in (wanted, format)):
         raise ValueError(
-            f"The output {redacted(output)!r} is named as {wanted}, but the inputs are {format}. Records are not "
-            "converted."
+            f"The output {redacted(output)!r} is named as {wanted}, but the inputs are {format}. Only CSV, TSV and "
+            "JSON Lines are converted, and only to Parquet."
         )
-    return listing, format
+    return listing, format, format

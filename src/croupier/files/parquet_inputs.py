@@ -64,10 +64,12 @@ def _writer_options(columns: Columns, schema: Any) -> Options:
     )
 
 
-def scan_parquet_inputs(listing: Listing, folder: str, budget: ShuffleBudget, in_tasks: bool) -> Scanned:
+def scan_parquet_inputs(
+    listing: Listing, names: list[str] | None, folder: str, budget: ShuffleBudget, in_tasks: bool
+) -> Scanned:
     """`folder` is the one that will hold the output."""
     columns = Columns(ParquetFiles(listing))
-    schema = columns.schema(_output_names(columns, folder))
+    schema = columns.schema(names or _output_names(columns, folder))
     if columns.in_nanoseconds and not _is_all_int96(columns, schema):
         columns = Columns(columns.files, prefer_microseconds=True)
         schema = columns.schema(schema.names)

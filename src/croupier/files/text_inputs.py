@@ -39,11 +39,13 @@ class _Text(NamedTuple):
     pieces: list[Piece]
 
 
-class _Job(NamedTuple):
+class TextFiles(NamedTuple):
+    """This opens and reads the text files of one shuffle."""
+
     storage: Storage
     format: TextFormat
     budget: ShuffleBudget
-    piece_bytes: float
+    piece_bytes: float = math.inf
 
     def open(self, file: File) -> Any:
         if file.size < 0:
@@ -55,14 +57,30 @@ class _Job(NamedTuple):
             else self.storage.system.open_input_file(file.path)
         )
 
+    @contextlib.contextmanager
+    def reader(self, file: File, version: Version | None = None) -> Iterator[TextReader]:
+        """Give a reader that stands at a file's header or first record."""
+        name, version = redacted(file.path), version or (self.storage.version(file.path) if file.size >= 0 else None)
+        with _reading(self, file, version), self.open(file) as stream:
+            dialect = sniff(sample := stream.read(SAMPLE_BYTES), name, self.format)
+            yield TextReader(
+                stream, name, dialect, self.budget.record, sample[dialect.start :], line=dialect.first_line
+            )
 
-def _bytes_of(records: Any) -> Any:
+
+def known_size(listing: Listing) -> int | None:
+    """Return the bytes of all the text, unless some is compressed or comes from a pipe."""
+    plain = all(file.size >= 0 and not kind_of(file.path).compression for file in listing.files)
+    return sum(file.size for file in listing.files) if plain else None
+
+
+def bytes_of(records: Any) -> Any:
     offsets = offsets_of(records)
     return records.buffers()[2][int(offsets[0]) : int(offsets[-1])]
 
 
 def _size(records: Any) -> int:
-    return len(_bytes_of(records)) + RECORD_BYTES * len(records)
+    return len(bytes_of(records)) + RECORD_BYTES * len(records)
 
 
 def _as_table(records: Any) -> Any:
@@ -70,13 +88,20 @@ def _as_table(records: Any) -> Any:
 
 
 def _read(
-    job: _Job, file: File, version: Version | None, dialect: Dialect, line_end: bytes, start: int, skip: int, count: int
+    job: TextFiles,
+    file: File,
+    version: Version | None,
+    dialect: Dialect,
+    line_end: bytes,
+    start: int,
+    skip: int,
+    count: int,
 ) -> Iterator[Any]:
     """Yield `count` records as tables, after the first `skip` from byte `start` on."""
     with _reading(job, file, version), job.open(file) as stream:
         stream.seek(start) if stream.seekable() else stream.read(start)
         reader = TextReader(stream, redacted(file.path), dialect, job.budget.record + 2, line_end=line_end)
-        for records, _ in reader.chunks(job.budget.text_chunk, BufferPool(job.budget.idle)):
+        for records, *_ in reader.chunks(job.budget.text_chunk, BufferPool(job.budget.idle)):
             wanted, skip = records[skip:][:count], max(0, skip - len(records))
             count -= len(wanted)
             yield _as_table(wanted)
@@ -85,7 +110,7 @@ def _read(
     raise _changed(file)
 
 
-def _read_whole(job: _Job, file: File) -> Array:
+def _read_whole(job: TextFiles, file: File) -> Array:
     """Read a whole file on all threads, since faulting in fresh memory costs more than reading."""
     text = np.empty(file.size + SPARE_BYTES, np.uint8)
 
@@ -108,7 +133,7 @@ class _Counter:
 
     def __init__(
         self,
-        job: _Job,
+        job: TextFiles,
         spool: Path | None = None,
         progress: Callable[[int], None] | None = None,
         room: int = 0,
@@ -120,18 +145,15 @@ class _Counter:
     def count(self, file: File) -> _Text:
         job, name = self._job, redacted(file.path)
         version = job.storage.version(file.path) if file.size >= 0 else None
-        with _reading(job, file, version), job.open(file) as stream:
-            sample = stream.read(SAMPLE_BYTES)
-            dialect = sniff(sample, name, job.format)
-            offset = dialect.start
-            reader = TextReader(stream, name, dialect, job.budget.record, sample[offset:], line=dialect.first_line)
+        with job.reader(file, version) as reader:
+            dialect, offset = reader.dialect, reader.dialect.start
             header, parts, splittable = None, [[offset, 0, 0, 0]], file.size >= 0 and not kind_of(file.path).compression
             copy = self._start_copy() if file.size < 0 else None
             if splittable and self.kept is not None and SAMPLE_BYTES < file.size <= self._room:
                 chunks = reader.all_chunks(_read_whole(job, file)[offset:], file.size - offset)
             else:
                 chunks = reader.chunks(job.budget.text_chunk, BufferPool(job.budget.run))
-            for records, size in chunks:
+            for records, size, _ in chunks:
                 if splittable and parts[-1][3] > job.piece_bytes:
                     parts.append([offset, 0, 0, 0])
                 if header is None and job.format.header and len(records):
@@ -170,12 +192,12 @@ class _Counter:
         for path, waiting in self._copies:
             if waiting:
                 with path.open("ab") as stream:
-                    stream.writelines(map(_bytes_of, waiting))
+                    stream.writelines(map(bytes_of, waiting))
                 waiting.clear()
 
 
 @contextlib.contextmanager
-def _reading(job: _Job, file: File, version: Version | None) -> Iterator[None]:
+def _reading(job: TextFiles, file: File, version: Version | None) -> Iterator[None]:
     """Name the file in an error, and make sure afterwards that it is still the one that was counted."""
     try:
         yield
@@ -187,7 +209,7 @@ def _reading(job: _Job, file: File, version: Version | None) -> Iterator[None]:
         job.storage.check_unchanged(file.path, version)
 
 
-def _count_alone(job: _Job, report: Callable[[int], None], file: File) -> _Text:
+def _count_alone(job: TextFiles, report: Callable[[int], None], file: File) -> _Text:
     return _Counter(job, progress=report).count(file)
 
 
@@ -198,7 +220,7 @@ class _Writer(NamedTuple):
         return ArrowRows(table.column(0), unchunk=True)
 
     def encode(self, gathered: Any, allocator: Allocator) -> Any:
-        return _bytes_of(gathered)
+        return bytes_of(gathered)
 
     def open(self, stream: Any, folder: Path) -> contextlib.nullcontext[Any]:
         stream.write(self.top)
@@ -209,14 +231,10 @@ def scan_text(
     listing: Listing, format: TextFormat, budget: ShuffleBudget, tasks: Tasks | None, spool: Path, progress: Progress
 ) -> Scanned:
     """Count the records of text files, and cut them into pieces. `spool` is a folder for copies of pipes."""
-    format = format._replace(header=format.header and format.name in ("csv", "tsv"))
     memory = budget.memory
-    job = _Job(listing.storage, format, budget, math.inf if tasks is None else memory)
-    plain = all(file.size >= 0 and not kind_of(file.path).compression for file in listing.files)
-    total = sum(max(0, file.size) for file in listing.files)
-    counter = _Counter(
-        job, spool, lambda size: progress("Counting", size, total if plain else None), memory * (total <= memory)
-    )
+    job = TextFiles(listing.storage, format, budget, math.inf if tasks is None else memory)
+    total, known = sum(max(0, file.size) for file in listing.files), known_size(listing)
+    counter = _Counter(job, spool, lambda size: progress("Counting", size, known), memory * (total <= memory))
     if tasks is None or total <= memory or any(file.size < 0 for file in listing.files):
         texts = [counter.count(file) for file in listing.files]
     else:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from croupier.sources.storage import Storage, redacted
 
 FORMATS = ("parquet", "csv", "tsv", "jsonl", "lines")
+UNFINISHED = "part-00000-unfinished"
+"""A file with this name and the shards' extension lies among them on a store until they are all there."""
 
 _EXTENSIONS = {
     "parquet": (".parquet", ".pq", ".parq"),
@@ -61,6 +63,11 @@ def sort_out(
     storage: Storage, named: Mapping[str, bool], format: str | None, fallback: str | None
 ) -> tuple[str | None, set[str]]:
     """Return the format of some files, and those that are notes. `named` says which the caller named, as data."""
+    if marker := next((path for path in named if posixpath.basename(path).startswith(UNFINISHED)), None):
+        raise ValueError(
+            f"{redacted(marker)!r} says that a shuffle has not finished writing this folder, so rows are missing. "
+            "Wait for it, or run it again with --overwrite."
+        )
     kinds = {path: kind_of(path) for path in named}
     notes = {path for path in named if not named[path] and _NOTE.fullmatch(posixpath.basename(path))}
     settings = {path for path in named if not named[path] and kinds[path].suffix in _SETTINGS}

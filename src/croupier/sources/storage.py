@@ -171,7 +171,7 @@ def merged(ranges: list[tuple[int, int]], most: int = _MOST_REQUEST_BYTES) -> It
         yield from itertools.pairwise(start + (stop - start) * part // count for part in range(count + 1))
 
 
-def with_retries(path: str, call: Callable[[], T]) -> T:
+def with_retries(path: str, call: Callable[[], T], verb: str = "read") -> T:
     """Make a call to a file system, and again if it fails. The errors of fsspec's back ends have no common base."""
     for pause in (*_RETRY_PAUSES, None):
         try:
@@ -180,9 +180,10 @@ def with_retries(path: str, call: Callable[[], T]) -> T:
             raise
         except Exception as error:
             if pause is None or isinstance(error, FileNotFoundError | PermissionError | TypeError):
-                message = f"Cannot read {path!r}: {str(error) or type(error).__name__}"
+                message = f"Cannot {verb} {path!r}: {str(error) or type(error).__name__}"
                 if pause is None:
-                    message += f" (tried {len(_RETRY_PAUSES) + 1} times). Run again, or resume from a saved state."
+                    repair = "Run again, or resume from a saved state" if verb == "read" else "Run again"
+                    message += f" (tried {len(_RETRY_PAUSES) + 1} times). {repair}."
                 raise StorageError(redacted(message)) from (error if redacted(message) == message else None)
             time.sleep(pause)
     raise AssertionError
@@ -197,6 +198,11 @@ def as_list(paths: Paths) -> list[str]:
     if not listed:
         raise ValueError("The list of paths is empty. Name at least one file, folder or glob.")
     return listed
+
+
+def is_store(name: str) -> bool:
+    """Return whether a name is the URI of anything but a local file."""
+    return (uri := _URI.fullmatch(name)) is not None and uri["scheme"] != "file"
 
 
 def locate(names: list[str], filesystem: Any) -> tuple[Storage, list[str]]:

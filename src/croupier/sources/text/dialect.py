@@ -36,6 +36,8 @@ class Dialect(NamedTuple):
     start: int = 0
     first_line: int = 1
     """The header, or else the first record, starts on this line, at the byte `start`."""
+    delimiter: str = ","
+    """This separates a table's fields, whatever quotes mean."""
 
 
 def sniff(sample: bytes, name: str, format: TextFormat) -> Dialect:
@@ -65,6 +67,7 @@ def sniff(sample: bytes, name: str, format: TextFormat) -> Dialect:
             tabs if separator == "\t" and format.quotes is None else None,
             len(bom) + len(blank),
             1 + blank.count(newline),
+            separator,
         )
     first, ended, _ = text.lstrip().partition(newline)
     if format.name == "jsonl" and first and (ended or whole):

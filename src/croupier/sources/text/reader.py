@@ -1,6 +1,6 @@
 """Text files as Arrow arrays of records. A record keeps its bytes, with its line end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ class Chunk(NamedTuple):
     """The records are a large_binary array."""
     size: int
     """The chunk stands for this many bytes of the file."""
+    line_of: Callable[[int], int]
+    """This gives the line on which a record starts."""
 
 
 class TextReader:
@@ -36,7 +38,7 @@ class TextReader:
         line: int = 1,
     ) -> None:
         """Allow records of up to `limit` bytes. A last line with no end gets `line_end`, or else the first's."""
-        self._stream, self._name, self._dialect, self._limit = stream, name, dialect, limit
+        self._stream, self._name, self.dialect, self._limit = stream, name, dialect, limit
         self._pending: Array = np.frombuffer(pending, _BYTE)
         self.line_end, self._line = line_end, line
 
@@ -58,7 +60,7 @@ class TextReader:
         return self._split(text, size, True, np.zeros(1 << 18, np.int64))
 
     def _split(self, text: Array, size: int, last: bool, ends: Array) -> Iterator[Chunk]:
-        dialect, full = self._dialect, True
+        dialect, full = self.dialect, True
         while full:
             count, lines, verdict, opened = kernels.split(text, size, last, dialect.newline, dialect.separator, ends)
             offsets, full = ends[: count + 1].copy(), count + 1 == len(ends)
@@ -83,15 +85,15 @@ class TextReader:
                 offsets, used = np.append(offsets, size + len(ending)), size
             if dialect.doubtful_tabs is not None and lines > count:
                 self._check_quotes(text, offsets, dialect.doubtful_tabs)
-            self._line += lines
             if used:
-                yield Chunk(self._records(text, offsets), used)
+                yield self._chunk(text, offsets, used)
+            self._line += lines
             text, size = text[used:], size - used
         self._pending = text[:size]
 
     def _check_lengths(self, text: Array, offsets: Array) -> None:
         if len(long := np.flatnonzero(np.diff(offsets) > self._limit)):
-            line = self._line + np.count_nonzero(text[: offsets[long[0]]] == self._dialect.newline)
+            line = self._line + np.count_nonzero(text[: offsets[long[0]]] == self.dialect.newline)
             raise ValueError(
                 f"{self._name!r}, line {line}: a record is longer than {self._limit} bytes, a sixteenth of memory. "
                 "Raise memory, or check the file's line ends."
@@ -99,20 +101,20 @@ class TextReader:
 
     def _check_quotes(self, text: Array, offsets: Array, tabs: int) -> None:
         if (record := kernels.find_joined_rows(text, offsets, tabs)) >= 0:
-            line = self._line + np.count_nonzero(text[: offsets[record]] == self._dialect.newline)
+            line = self._line + np.count_nonzero(text[: offsets[record]] == self.dialect.newline)
             raise ValueError(
                 f"{self._name!r}, line {line}: a quote joins this line to later ones, which would also be whole rows "
                 "by themselves. Pass --quotes (quotes=True) if they are one row, or --no-quotes (quotes=False) if "
                 "quotes mean nothing in this file."
             )
 
-    def _records(self, text: Array, offsets: Array) -> Any:
-        count = len(offsets) - 1
+    def _chunk(self, text: Array, offsets: Array, size: int) -> Chunk:
+        count, starts, line, newline = len(offsets) - 1, offsets, self._line, self.dialect.newline
         records = pa.Array.from_buffers(
             pa.large_binary(), count, [None, pa.py_buffer(offsets), pa.py_buffer(text[: offsets[-1]])]
         )
-        if self._dialect.padding is None:
-            return records
-        filled = np.empty(count, np.int64)
-        kept = kernels.list_filled(text, offsets, self._dialect.padding, filled)
-        return records if kept == count else ArrowRows(records).take(filled[:kept])
+        if self.dialect.padding is not None:
+            filled = np.empty(count, np.int64)
+            if (kept := kernels.list_filled(text, offsets, self.dialect.padding, filled)) < count:
+                records, starts = ArrowRows(records).take(filled[:kept]), offsets[filled[:kept]]
+        return Chunk(records, size, lambda record: line + int(np.count_nonzero(text[: starts[record]] == newline)))
