@@ -112,12 +112,13 @@ def conversions():
     import duckdb as peer
 
     output = in_memory() / "out.parquet"
-    for kind, format in (("documents", "jsonl"), ("chats", "jsonl"), ("events", "jsonl"), ("clicks", "csv")):
+    for kind, format in (("documents", "jsonl"), ("chats", "jsonl"), ("categories", "jsonl"), ("clicks", "csv")):
         files = sorted(odd_parquet_set(kind).iterdir())[: 2 if kind == "clicks" else None]
         with copies([]) as folder:
             source, ids = folder / f"a.{format}", pq.read_table(files, columns=["id"])["id"].to_numpy()
             peer.sql(f"COPY (FROM read_parquet({list(map(str, files))})) TO '{source}'")
-            work = f"{source.stat().st_size / 1e9:.1f} GB of {kind}, {'CSV' if format == 'csv' else 'JSON Lines'} to Parquet"
+            name = "CSV" if format == "csv" else "JSON Lines"
+            work = f"{source.stat().st_size / 1e9:.1f} GB of {kind}, {name} to Parquet"
             peers = {"DuckDB": duckdb(f"'{source}'", output)}
             yield Race(work, ours(source, output, "4GiB"), peers, is_shuffle_of(ids), 1 if format == "jsonl" else None)
 

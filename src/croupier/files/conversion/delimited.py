@@ -14,7 +14,7 @@ import pyarrow.csv as pcsv
 from croupier.files.conversion.base import Seen, Survey, Unfit
 from croupier.files.text_inputs import bytes_of
 from croupier.kernels.cpu import numerals as kernels
-from croupier.rows.arrow_types import offsets_of
+from croupier.rows.arrow_types import as_int64_array, offsets_of
 from croupier.sources.text.dialect import Dialect
 
 _DATE = r"\d{4}-\d\d-\d\d"
@@ -63,11 +63,11 @@ class CsvParser:
             raise Unfit("this is not UTF-8. Save the file as UTF-8, as with iconv") from None
         if len(table) != len(records):
             raise Unfit("this row has a line end inside a field that has no quotes. Repair or delete it")
-        table, survey = table.combine_chunks(), Survey()
-        for name in self.wanted:
+        columns, survey = {name: table[name].combine_chunks() for name in self.wanted}, Survey()
+        for name, array in columns.items():
             is_text = "text" in before.get((name,), Seen()).kinds
-            survey[name,] = Seen() if is_text else _surveyed(table[name].chunk(0))
-        return table, survey
+            survey[name,], columns[name] = (Seen(), array) if is_text else _surveyed(array)
+        return pa.Table.from_arrays(list(columns.values()), self.wanted), survey
 
     def schema(self, survey: Survey) -> Any:
         return pa.schema([(path[0], _type_of(seen)) for path, seen in survey.items()])
@@ -83,18 +83,24 @@ def _without_blanks(array: Any) -> Any:
 
 
 def _cast(array: Any, kind: Any) -> Any:
-    return array if kind == pa.string() else _without_blanks(array).cast(kind)
+    return array if array.type == kind else (_without_blanks(array) if array.type == pa.string() else array).cast(kind)
 
 
-def _surveyed(array: Any) -> Seen:
-    data = array.buffers()[2]
-    found, least, most = kernels.survey(data.address if data else 0, offsets_of(array).astype(np.int64))
+def _surveyed(array: Any) -> tuple[Seen, Any]:
+    """Return what some texts are, and them as integers if those would give the same texts back."""
+    (valid, _, data), integers = array.buffers(), np.zeros(len(array), np.uint64)
+    found, least, most = kernels.survey(data.address if data else 0, offsets_of(array).astype(np.int64), integers)
     numbers = {name for name, bit in (("int", kernels.INTEGER), ("float", kernels.FRACTION)) if found & bit}
     if not found & kernels.OTHER:
-        return Seen(frozenset(numbers), -int(least), int(most))
-    array = _without_blanks(array).drop_null()
+        seen = Seen(frozenset(numbers), -int(least), int(most))
+        is_exact = seen.number_type() == pa.int64() and _without_blanks(array) is array
+        return seen, as_int64_array(integers, valid) if is_exact else array
+    return _other_kind(_without_blanks(array).drop_null()), array
+
+
+def _other_kind(array: Any) -> Seen:
     if pc.any(special := pc.match_substring_regex(array, _NOT_FINITE)).as_py():
-        return _surveyed(array.filter(pc.invert(special))).merged(Seen(frozenset(["not finite"])))
+        return _surveyed(array.filter(pc.invert(special)))[0].merged(Seen(frozenset(["not finite"])))
     for name, (pattern, kind) in _OTHER_KINDS.items():
         if (
             pattern.fullmatch(array[0].as_py())

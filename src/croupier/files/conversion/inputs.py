@@ -21,29 +21,53 @@ from croupier.files.text_inputs import TextFiles, known_size
 from croupier.files.writing.pages import Options
 from croupier.files.writing.writer import ParquetWriter, empty_file
 from croupier.kernels.cpu.parquet.tables import SNAPPY
-from croupier.rows.arrow_types import offsets_of, stored_bytes, types_in
+from croupier.rows.arrow_types import offsets_of, types_in
 from croupier.rows.tables import TableRows
 from croupier.runtime.budget import ShuffleBudget
-from croupier.runtime.memory import BufferPool
+from croupier.runtime.memory import Allocator, BufferPool, MappedPool
 from croupier.runtime.prefetch import one_ahead
+from croupier.runtime.regions import Arena
 from croupier.runtime.threads import parallel_map
 from croupier.sources.listing import File, Listing
 from croupier.sources.storage import redacted
 from croupier.sources.text.dialect import TextFormat
 from croupier.sources.text.reader import Chunk
 
-_BLOCK_BYTES, _BATCH_BYTES = 1 << 20, 1 << 26
+_BLOCK_BYTES, _BATCH_BYTES = 1 << 19, 1 << 26
 _FIRST_RECORDS = 256
 
 
+class _Block(NamedTuple):
+    """A block is a parsed table as an Arrow stream, which unlike the parser's own arrays has no room to spare."""
+
+    stream: Any
+    records: int
+    leaves: int
+
+    @classmethod
+    def of(cls, table: Any, allocator: Allocator) -> "_Block":
+        def written(sink: Any) -> int:
+            with pa.ipc.new_stream(sink, table.schema) as writer:
+                writer.write_table(table)
+            return int(sink.tell())
+
+        stream = pa.py_buffer(allocator.empty((written(pa.MockOutputStream()),), np.dtype(np.uint8)))
+        written(pa.FixedSizeBufferWriter(stream))
+        return cls(stream, len(table), _leaves(table.schema))
+
+    @property
+    def size(self) -> int:
+        return len(self.stream) + RECORD_BYTES * self.records
+
+
 class _Batch(NamedTuple):
-    """A batch is some parsed tables that are read back together."""
+    """A batch is some blocks that are read back together."""
 
     records: int
     size: int
     leaves: int
     """Each of its tables has at least this many fields, with those within others."""
-    tables: list[Any] | Path
+    streams: list[Any] | Path
 
 
 class _Parsed(NamedTuple):
@@ -60,7 +84,8 @@ class _Reader:
         self._files, self._columns, self._folder, self._room = files, columns, folder, room
         self.survey: Survey = {}
         self.batches: list[_Batch] = []
-        self._waiting, self._waiting_bytes, self._records = list[Any](), 0, 0
+        self._waiting, self._waiting_bytes, self._records = list[_Block](), 0, 0
+        self._pool = MappedPool(2 * files.budget.text_chunk)
 
     def read(self, file: File, report: Callable[[int], None]) -> Parser | None:
         """Parse a file, and return its parser, unless it is an empty CSV."""
@@ -89,13 +114,16 @@ class _Reader:
         steps = np.arange(offsets[start], offsets[stop], _BLOCK_BYTES)
         blocks = list(itertools.pairwise(np.unique([*offsets.searchsorted(steps), stop]).tolist()))
 
-        def parsed(first: int, last: int) -> tuple[Any, Survey] | Unfit:
+        arena = Arena(self._pool, int(offsets[stop] - offsets[start]), None)
+
+        def parsed(first: int, last: int) -> tuple[_Block, Survey] | Unfit:
             try:
-                return parser.parse(chunk.records[first:last], before)
+                table, survey = parser.parse(chunk.records[first:last], before)
+                return _Block.of(table, arena), survey
             except Unfit as error:
                 return error
 
-        def checked(result: tuple[Any, Survey] | Unfit) -> Survey | Unfit:
+        def checked(result: tuple[_Block, Survey] | Unfit) -> Survey | Unfit:
             """Return the survey with a block's added, if there are still types for it."""
             if isinstance(result, Unfit):
                 return result
@@ -115,55 +143,46 @@ class _Reader:
             self.survey = survey
             self._keep(result[0])
 
-    def _keep(self, table: Any) -> None:
-        self._waiting.append(table)
-        self._waiting_bytes += _size(table)
+    def _keep(self, block: _Block) -> None:
+        self._waiting.append(block)
+        self._waiting_bytes += block.size
         if self._waiting_bytes > self._room:
             self._room = self._files.budget.table
             self.flush()
 
     def flush(self, kept: bool = False) -> None:
-        """Make batches of the tables that are waiting. They stay in memory if all have fitted, and are to be `kept`."""
+        """Make batches of the blocks that are waiting. They stay in memory if all have fitted, and are to be `kept`."""
         waiting, kept = deque(self._waiting), kept and not self.batches
         self._waiting, self._waiting_bytes = [], 0
         while waiting:
-            tables, size = [], 0
+            blocks, size = list[_Block](), 0
             while waiting and size < min(self._files.budget.table, _BATCH_BYTES):
-                tables.append(waiting.popleft())
-                size += _size(tables[-1])
-            leaves = min(_leaves(table.schema) for table in tables)
+                blocks.append(waiting.popleft())
+                size += blocks[-1].size
+            streams, records, leaves = map(list, zip(*blocks, strict=True))
             self.batches.append(
-                _Batch(sum(map(len, tables)), size, leaves, tables if kept else _saved(tables, self._folder))
+                _Batch(sum(records), size, min(leaves), streams if kept else _saved(streams, self._folder))
             )
-
-
-def _size(table: Any) -> int:
-    return stored_bytes(table) + RECORD_BYTES * len(table)
 
 
 def _leaves(schema: Any) -> int:
     return sum(kind != pa.null() for field in schema for kind in types_in(field.type))
 
 
-def _saved(tables: list[Any], folder: Path) -> Path:
-    with pa.OSFile(str(path := folder / uuid.uuid4().hex), "wb") as file:
-        for table in tables:
-            with pa.ipc.new_stream(file, table.schema) as writer:
-                writer.write_table(table)
+def _saved(streams: list[Any], folder: Path) -> Path:
+    with (path := folder / uuid.uuid4().hex).open("wb") as file:
+        file.writelines(streams)
     return path
 
 
-def _loaded(path: Path) -> Iterator[Any]:
-    with pa.OSFile(str(path)) as file:
-        while file.tell() < file.size():
-            yield pa.ipc.open_stream(file).read_all()
-
-
 def _conformed(parser: Parser, schema: Any, batch: _Batch) -> Iterator[Any]:
-    tables = list(_loaded(batch.tables)) if isinstance(batch.tables, Path) else batch.tables
-    done = parallel_map(lambda i: parser.conformed(tables[i], schema), len(tables))
-    tables.clear()
-    yield from done
+    if isinstance(batch.streams, Path):
+        file, tables = pa.BufferReader(pa.py_buffer(np.fromfile(batch.streams, np.uint8))), []
+        while file.tell() < file.size():
+            tables.append(pa.ipc.open_stream(file).read_all())
+    else:
+        tables = [pa.ipc.open_stream(batch.streams.pop(0)).read_all() for _ in range(len(batch.streams))]
+    yield from parallel_map(lambda i: parser.conformed(tables[i], schema), len(tables))
 
 
 def _read_alone(

@@ -1,6 +1,6 @@
 """Telling which texts are numbers that an integer or a float would keep."""
 
-from croupier.kernels.cpu.intrinsics import byte_at, i64, u64
+from croupier.kernels.cpu.intrinsics import byte_at, i64, u64, word_at
 from croupier.kernels.cpu.jit import inline, kernel
 from croupier.runtime.memory import Array
 
@@ -14,6 +14,13 @@ _MOST_DIGITS, _MOST_EXPONENT, _LEAST_EXPONENT = 17, 308, -323
 def _digits(at: int, stop: int) -> tuple[int, int, bool]:
     """Return where some digits stop, their value, and whether that has overflowed."""
     value, overflowed = u64(0), False
+    for _ in range(2):  # Sixteen digits cannot overflow.
+        word = u64(word_at(at)) ^ u64(0x3030303030303030) if at + 8 <= stop else u64(255)
+        if (word | word + u64(0x0606060606060606)) & u64(0xF0F0F0F0F0F0F0F0):
+            break
+        word = (word * u64(10) + (word >> u64(8))) & u64(0x00FF00FF00FF00FF)
+        word = (word * u64(100) + (word >> u64(16))) & u64(0x0000FFFF0000FFFF)
+        at, value = at + 8, value * u64(10**8) + ((word * u64(10**4) + (word >> u64(32))) & u64(0xFFFFFFFF))
     while at < stop and _ZERO <= byte_at(at) <= _ZERO + 9:
         digit = u64(byte_at(at) - _ZERO)
         overflowed |= value > u64(2**64 // 10) - u64(digit > u64(5))
@@ -41,10 +48,11 @@ def _is_fraction(start: int, at: int, stop: int) -> bool:
 
 
 @kernel
-def survey(data: int, offsets: Array) -> tuple[int, int, int]:
+def survey(data: int, offsets: Array, integers: Array) -> tuple[int, int, int]:
     """Return the kinds of some texts that are not empty, and how far their whole parts go below zero and above.
 
-    It stops at the first that is no number. A leading zero or plus marks a code, and so no number.
+    `integers` gets the whole parts. It stops at the first that is no number.
+    A leading zero or plus marks a code, and so no number.
     """
     found, below, above = 0, u64(0), u64(0)
     for index in range(len(offsets) - 1):
@@ -59,5 +67,6 @@ def survey(data: int, offsets: Array) -> tuple[int, int, int]:
         if at < stop and not _is_fraction(start, at, stop):
             return found | OTHER, below, above
         found |= FRACTION if at < stop or (negative and value == 0) else INTEGER
+        integers[index] = u64(0) - value if negative else value
         below, above = (max(below, value), above) if negative else (below, max(above, value))
     return found, below, above
