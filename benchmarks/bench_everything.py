@@ -165,7 +165,9 @@ def every_unique():
 
         def calls(n):
             x = make(n)
-            same = lambda r: all(map(np.array_equal, *((y if flags.keys() - {"axis"} else [y]) for y in (r, line()))))
+            same = lambda r: all(
+                map(np.array_equal, *((y if flags.keys() - {"axis"} else [y]) for y in (r, line())), strict=True)
+            )
             line = lambda: theirs(x, **flags)
             return lambda: croupier.unique(x, **flags), line, same
 

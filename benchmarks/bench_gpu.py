@@ -82,7 +82,7 @@ def gpu_unique():
         for kind, make in kinds.items():
             ids = torch.from_numpy(make(n)).cuda()
             theirs = lambda: torch.unique(ids, return_inverse=True)
-            check = lambda got: all(map(torch.equal, got, theirs()))
+            check = lambda got: all(map(torch.equal, got, theirs(), strict=True))
             ours = lambda: croupier.unique(ids, return_inverse=True)
             yield race(f"{count(n)} ids, {kind}", ours, {"torch.unique": theirs}, check, 2 if n == 5 * 10**5 else None)
 

@@ -15,33 +15,15 @@ import torch
 
 import croupier
 from benchmarks.data import ODD_SETS, odd_parquet_set, parquet_set, peak_bytes, scratch, skewed_documents, sorted_clicks
-from benchmarks.harness import Figure, Race, Timed, benchmark, count, drain
+from benchmarks.harness import Figure, Race, benchmark, count, drain
 from benchmarks.parquet_loops import GROUPS_IN_WINDOW, decompression, polars_loop, pyarrow_loop
 from benchmarks.peers import matrix, rng
 
 BATCH = 4096
-PETASTORM = Path(__file__).parent.parent / ".venv-petastorm"
 
 
 def decoded_bytes(folder):
     return sum(pq.read_table(file).nbytes for file in folder.iterdir())
-
-
-def petastorm_seconds(folder, window, rows):
-    code = f"""if True:
-        import itertools, time
-        from petastorm import make_batch_reader
-        from petastorm.pytorch import BatchedDataLoader
-        started = time.perf_counter()
-        with make_batch_reader("{folder.as_uri()}", workers_count=2) as reader:
-            batches = BatchedDataLoader(reader, {BATCH}, shuffling_queue_capacity={window})
-            for _ in itertools.islice(batches, {rows // BATCH}):
-                pass
-            print(time.perf_counter() - started)
-    """
-    return float(
-        subprocess.run([PETASTORM / "bin/python", "-c", code], capture_output=True, check=True).stdout.split()[0]
-    )
 
 
 def streaming(folder, window, rows):
@@ -165,13 +147,6 @@ def parquet_peers():
         10,
         peers={"Hugging Face streaming": lambda: streaming(folder, window, 4 * 10**6)},
     )
-    if PETASTORM.exists():
-        yield race(
-            "Beside petastorm",
-            folder,
-            10,
-            peers={"petastorm": Timed(lambda: petastorm_seconds(folder, window, 4 * 10**6))},
-        )
 
 
 @benchmark
@@ -255,10 +230,10 @@ def mixing():
 
 @benchmark
 def buffer():
-    found = list(PETASTORM.glob("lib/*/site-packages/petastorm/reader_impl/pytorch_shuffling_buffer.py"))
-    if not found:
+    if (package := importlib.util.find_spec("petastorm")) is None:
         return
-    spec = importlib.util.spec_from_file_location("petastorm_buffer", found[0])
+    path = Path(package.origin).with_name("reader_impl") / "pytorch_shuffling_buffer.py"
+    spec = importlib.util.spec_from_file_location("petastorm_buffer", path)
     spec.loader.exec_module(theirs := importlib.util.module_from_spec(spec))
 
     def through(buffer, chunks):

@@ -112,7 +112,7 @@ def main(folder):
             hits = torch.cat([model(images / 128 - 1).argmax(1) == labels for images, labels in valid])
         fit(loaders(folder)[0], checkpoint, stop_after=17)
         resumed = fit(loaders(folder)[0], checkpoint)
-        same = all(map(torch.equal, model.parameters(), resumed.parameters()))
+        same = all(map(torch.equal, model.parameters(), resumed.parameters(), strict=True))
         skipped, accuracy = train.skipped // EPOCHS + valid.skipped, hits.float().mean()
         print(f"{loaders.__name__}: Resumed exactly: {same}. Skipped: {skipped}. Accuracy: {accuracy:.0%}")
 

@@ -1,5 +1,7 @@
+import multiprocessing
 import signal
 import sys
+import warnings
 import zlib
 
 import numpy as np
@@ -31,6 +33,17 @@ def threads(request):
     croupier.set_num_threads(request.param)
     yield request.param
     croupier.set_num_threads(None)
+
+
+@pytest.fixture
+def forking():
+    """Fork workers, which is quick and lets them run closures."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*multi-threaded, use of fork", DeprecationWarning)
+        yield
+    multiprocessing.set_start_method(before, force=True)
 
 
 def pytest_runtest_setup(item):

@@ -5,11 +5,11 @@ import inspect
 import re
 from unittest import mock
 
-MISSING = [name for name in ("polars", "deltalake") if not importlib.util.find_spec(name)]
+MISSING = [name for name in ("polars", "deltalake", "h5py") if not importlib.util.find_spec(name)]
 
 
 def __getattr__(name):
-    if name not in ("pl", "deltalake"):
+    if name not in ("pl", "deltalake", "h5py"):
         raise AttributeError(name)
     name = "polars" if name == "pl" else name
     return mock.MagicMock() if name in MISSING else importlib.import_module(name)

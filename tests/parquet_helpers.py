@@ -1,7 +1,6 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
 from helpers import SHARED
 
 from croupier import Loader, permutation, scan_parquet, shuffle_files, take
@@ -10,11 +9,6 @@ from croupier.sources.parquet.groups import GroupReader
 
 # PyArrow itself misreads the file from Spark, which has a test of its own.
 SAMPLES = [path for path in sorted(SHARED.glob("parquet-testing/*.parquet")) if path.stem != "int96_from_spark"]
-needs_recent_pyarrow = pytest.mark.xfail(
-    int(pa.__version__.split(".")[0]) < 27,
-    reason="older versions cannot write or read some nested nulls",
-    raises=pa.ArrowException,
-)
 
 
 def write(path, columns, **options):

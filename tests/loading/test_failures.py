@@ -14,6 +14,8 @@ from parquet_helpers import numbered
 import croupier as c
 from croupier import Loader
 
+pytestmark = pytest.mark.usefixtures("forking")
+
 WAYS = [{}, {"num_workers": 0}, {"num_workers": 2, "threads": True}, {"num_workers": 2}]
 in_every_way = pytest.mark.parametrize("way", WAYS, ids=["default", "caller", "threads", "processes"])
 BAD = {3, 8, 9, 10, 11, 57, 96, 97, 98, 99}

@@ -1,12 +1,11 @@
 import threading
 import traceback
 
-import h5py
 import numpy as np
 import pytest
 import torch
 from helpers import deal, flat
-from optional import pl
+from optional import h5py, pl
 from scipy import stats
 
 from croupier import Loader, permutation
@@ -79,7 +78,7 @@ def test_items_are_collated():
 def test_a_tensor_dataset_gives_what_dataloader_gives():
     dataset = torch.utils.data.TensorDataset(torch.randn(9, 2), torch.arange(9))
     for ours, theirs in zip(Loader(dataset, 4), torch.utils.data.DataLoader(dataset, 4), strict=True):
-        assert all(map(torch.equal, ours, theirs))
+        assert all(map(torch.equal, ours, theirs, strict=True))
 
 
 def test_a_device_gives_tensors_where_torch_can_hold_the_values():

@@ -11,6 +11,7 @@ SOAK = """
     import gc, itertools, json, multiprocessing, os, random, threading, time
     import numpy as np, croupier
 
+    multiprocessing.set_start_method("fork")
     rng, n, failing = random.Random(0), 120_000, False
 
     def transform(batch):

@@ -9,6 +9,7 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import traceback
@@ -26,9 +27,13 @@ from torch.utils.data import DataLoader, get_worker_info
 
 import croupier as c
 from croupier import Loader
+from croupier.loading.workers.cargo import Cargo
 from croupier.rows.structure import leaves
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc"),
+    pytest.mark.usefixtures("forking"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -383,14 +388,21 @@ def test_every_start_method_gives_the_same_without_torch(tmp_path):
     )
 
 
-def test_spawn_leaves_tensors_where_they_are_and_names_code_that_it_cannot_import():
-    out = run_python("""
-        import multiprocessing, torch, croupier
-        multiprocessing.set_start_method("spawn")
-        x, shared = torch.arange(6), torch.arange(6).share_memory_()
-        print(*next(iter(croupier.Loader(croupier.mapped((x, shared), sum), 3, num_workers=1))).tolist(), x.is_shared())
-    """)
-    assert out == "0 2 4 False\n"
+def test_without_fork_workers_share_large_data_and_leave_it_where_it_is(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(10**6).reshape(-1, 2))
+    mapped, x = np.load(tmp_path / "a.npy", mmap_mode="r")[::-1, 1], torch.arange(10**6)
+    data = mapped, x[1::2], x[: len(mapped)], np.arange(len(mapped)), torch.arange(len(mapped)).share_memory_()
+    cargo = Cargo({"data": data[:4]}, "spawn")
+    for _ in range(2):
+        cargo.__reduce__()
+    assert len(cargo.message) < 5000
+    assert os.fstat(cargo.file.fileno()).st_size == x.nbytes + data[3].nbytes
+    multiprocessing.set_start_method("forkserver", force=True)
+    assert Loader(c.mapped(data, sum), 3, num_workers=1).peek(7).tolist() == [10**6 + 3 * i for i in (21, 22, 23)]
+    assert not x.is_shared()
+
+
+def test_code_that_a_worker_cannot_import_is_named():
     out = run_python("""
         import multiprocessing, croupier
         multiprocessing.set_start_method("spawn")
@@ -404,18 +416,30 @@ def test_spawn_leaves_tensors_where_they_are_and_names_code_that_it_cannot_impor
     assert "Define them in a module" in out
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
-def test_busy_workers_end_with_their_process(ending):
-    code = """if 1:
-        import os, time, croupier
-        def stuck(batch):
-            os.write(1, b"%d\\n" % os.getpid())
-            time.sleep(600)
+STUCK = """
+    import multiprocessing, os, sys, time, croupier
+
+    def stuck(batch):
+        os.write(1, b"%d\\n" % os.getpid())
+        time.sleep(600)
+
+    if __name__ == "__main__":
+        multiprocessing.set_start_method(sys.argv[1])
         list(croupier.Loader([0, 1], 1, transform=stuck, num_workers=2))
-    """
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", code], text=True, start_new_session=True, **pipes) as process:
-        assert len({process.stdout.readline(), process.stdout.readline()}) == 2
-        process.kill() if ending == signal.SIGKILL else os.killpg(process.pid, ending)
-        _, errors = process.communicate(timeout=60)  # The pipes close only when the workers have ended too.
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_busy_workers_end_with_their_process_and_leave_no_file(ending, method, tmp_path):
+    (script := tmp_path / "script.py").write_text(textwrap.dedent(STUCK))
+    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": os.environ | {"TMPDIR": folder}}
+        with subprocess.Popen(
+            [sys.executable, script, method], text=True, start_new_session=True, **options
+        ) as process:
+            assert len({process.stdout.readline(), process.stdout.readline()}) == 2
+            process.kill() if ending == signal.SIGKILL else os.killpg(process.pid, ending)
+            _, errors = process.communicate(timeout=60)  # The pipes close only when the workers have ended too.
+        assert os.listdir(folder) == []
     assert errors.count("Traceback") == (ending == signal.SIGINT)

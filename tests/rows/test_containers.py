@@ -1,14 +1,13 @@
 """Frames, sparse matrices, Hugging Face Datasets, and arrays on disk."""
 
 import datasets
-import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
 import zarr
-from optional import pl
+from optional import h5py, pl
 from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import sparse
 

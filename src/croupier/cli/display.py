@@ -52,7 +52,7 @@ def report(summary: dict[str, Any]) -> str:
         f"{summary['rows']:,} rows in {counted(summary['row_groups'], 'row group')} of "
         f"{counted(summary['files'], 'file')}, {size(summary['decoded_bytes'])} when decoded.",
         "",
-        *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table),
+        *("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in table),
         "",
         f"With memory={size(summary['memory'])}: {windows}.",
     ]

@@ -50,7 +50,7 @@ def with_metadata(schema: Any, columns: Columns, categories: dict[str, int]) -> 
                 metadata[key] = next(
                     (o.metadata[key] for o, old in entries if old == value), json.dumps(value).encode()
                 )
-        except (LookupError, TypeError, ValueError):  # It is not what its name says, so it is not understood.
+        except LookupError, TypeError, ValueError:  # It is not what its name says, so it is not understood.
             pass
     for index, field in enumerate(schema):
         own_metadata = [own.field(field.name).metadata for own in inputs if field.name in own.names]

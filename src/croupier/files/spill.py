@@ -19,7 +19,6 @@ from croupier.files.segments import Placed, Segments, SegmentWriter, read_segmen
 from croupier.order.chunks import ChunkIndex
 from croupier.order.maps import Lookup
 from croupier.order.span import Order
-from croupier.rows.arrow_types import stored_bytes
 from croupier.rows.tables import TableRows
 from croupier.runtime.budget import ShuffleBudget
 from croupier.runtime.memory import Array, MappedPool, release_arrow_memory
@@ -57,7 +56,7 @@ def _runs(tables: Iterable[Placed], size: int) -> Iterator[Placed]:
     for table, positions in itertools.chain(tables, [(None, np.empty(0))]):
         if table is not None and len(table):
             held.append((table, positions))
-            used += stored_bytes(table) + RECORD_BYTES * len(table)
+            used += table.nbytes + RECORD_BYTES * len(table)
         if held and (table is None or used >= size):
             yield _joined(held)
             held, used = [], 0

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from croupier.kernels.cpu.parquet import tables as t
-from croupier.rows.arrow_types import is_text, plain_type, stored_bytes
+from croupier.rows.arrow_types import is_text, plain_type
 from croupier.sources.parquet.groups import GroupReader, RowGroup
 from croupier.sources.parquet.survey import Survey
 
@@ -61,7 +61,7 @@ def vocabularies(survey: Survey, schema: Any, room: int) -> dict[str, Vocabulary
         with lock:
             if name in known:
                 known[name] = pa.concat_arrays([known[name], found]).unique()
-                if len(known[name]) > most or stored_bytes(known[name]) > room:
+                if len(known[name]) > most or known[name].nbytes > room:
                     del known[name]
 
     def read(group: RowGroup) -> None:

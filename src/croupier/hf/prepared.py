@@ -9,7 +9,7 @@ from croupier.loading.loader import Loader
 from croupier.runtime.arguments import check_bool
 
 
-def prepare(accelerator: Any, loader: Loader, *, evaluation: bool = False) -> "Prepared":
+def prepare(accelerator: Any, loader: Loader, *, evaluation: bool = False) -> Prepared:
     """Return what to iterate in place of `loader`: this rank's batches, as tensors on the accelerator's device.
 
     In training, `accelerator.accumulate` syncs on an epoch's last batch, and `save_state` and `load_state` cover the

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import transformers
 from transformers.trainer import TRAINER_STATE_NAME
@@ -18,8 +18,6 @@ from croupier.loading.driven import Driven
 from croupier.loading.loader import Loader
 
 STATE_NAME = "loader.json"
-
-_P = TypeVar("_P", bound=Prepared)
 
 
 class Trainer(transformers.Trainer):
@@ -44,7 +42,7 @@ class Trainer(transformers.Trainer):
                 raise ValueError("auto_find_batch_size cannot change a Loader's batch_size. Leave it out.")
         super()._validate_args()
 
-    def _configured(self, prepared: _P) -> _P:
+    def _configured[P: Prepared](self, prepared: P) -> P:
         """A Loader that has no function of its own gives the data's columns, to which the Trainer's options apply."""
         if not self._drive(prepared.loader).has_functions:
             collator = self.data_collator

@@ -42,7 +42,7 @@ class BatchPlan(NamedTuple):
 
     collate_fn: Callable[[list[Any]], Any] | None
     transform: Callable[..., Any] | None
-    mover: "Mover | None"
+    mover: Mover | None
     seed: SeedTuple | None
     """The transform's generators are made from this, if it takes any."""
     pool: Any
@@ -154,7 +154,7 @@ def _parts(slab: Slab) -> Iterable[Indices]:
 def takes_rng(transform: Callable[..., Any] | None) -> bool:
     try:
         return transform is not None and "rng" in inspect.signature(getattr(transform, "forward", transform)).parameters
-    except (TypeError, ValueError):  # Some built-in functions have no signature.
+    except TypeError, ValueError:  # Some built-in functions have no signature.
         return False
 
 

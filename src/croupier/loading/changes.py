@@ -31,7 +31,7 @@ class Names:
             if key == "files":
                 return _changed_files(notes[key], self._files)
             return _changed_view(notes.get(key, []), self._views) if key == "view" else ""
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except AttributeError, LookupError, TypeError, ValueError:
             return ""
 
 

@@ -165,4 +165,4 @@ def _with_host_offsets(moved: Any, slab: Any) -> Any:
         return RaggedRows(moved, slab.offsets) if isinstance(slab.values, torch.Tensor) else moved
     if (node := open_node(moved)) is None or (original := open_node(slab)) is None:
         return moved
-    return node.build(map(_with_host_offsets, node.values, original.values))
+    return node.build(map(_with_host_offsets, node.values, original.values, strict=True))

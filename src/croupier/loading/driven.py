@@ -71,7 +71,7 @@ class Driven:
         latest = self.loader._cursor.latest
         return latest is not None and latest.place().finished
 
-    def whole_batches(self, filled: bool) -> "WholeBatches":
+    def whole_batches(self, filled: bool) -> WholeBatches:
         """Return a pass for evaluation, which leaves the loader where it is."""
         alone = copy.copy(self.loader)
         alone._ranks, alone._checked, alone._cursor = Ranks(False, None, None), None, Cursor()
@@ -110,7 +110,7 @@ class WholeBatches:
             done, skipped = step, alone.skipped
             yield batch, rows, alone._cursor.place().finished if steps is None else step == steps
 
-    def _slabs(self, epoch: Epoch, plan: Any, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
+    def _slabs(self, epoch: Epoch, plan: Any, batches_per_slab: SlabSizer) -> Generator[Slab]:
         """Other ranks' slabs are only passed over, so their rows are not gathered, collated or transformed."""
         ranks = self._world_size
         last = len(self._alone) - 1 if ranks > 1 else None

@@ -45,7 +45,7 @@ class Executor:
     def _most_batches(self) -> int:
         return _GPU_SCALE * _SLAB_ROWS
 
-    def run(self, slabs: Iterator[Slab]) -> Generator[Prepared, None, None]:
+    def run(self, slabs: Iterator[Slab]) -> Generator[Prepared]:
         """Prepare each slab, in order."""
         plan = self._plan
         for slab in slabs:
@@ -73,7 +73,7 @@ class ThreadExecutor(Executor):
         # What runs on the caller's thread must not depend on timing: it may share a global generator with it.
         return 1 if self._reads_on_caller else int(_SLAB_SECONDS / self._batch_seconds)
 
-    def run(self, slabs: Iterator[Slab]) -> Generator[Prepared, None, None]:
+    def run(self, slabs: Iterator[Slab]) -> Generator[Prepared]:
         with Prefetcher(self._jobs(slabs), self._queue, self._depth, helping=self._only_copies) as results:
             yield from itertools.chain.from_iterable(results)
 

@@ -1,7 +1,7 @@
 """Finding, naming and leaving out the rows on which the caller's code fails."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from croupier.loading.feeds.base import Slab
 from croupier.rows.base import Rows, join, rows_of
 from croupier.runtime.memory import Array
 
-E = TypeVar("E", bound=BaseException)
 Make = Callable[[Rows, Array], Any]
 """This makes a finished batch of some rows."""
 
@@ -57,7 +56,7 @@ def first_failing(make: Make, rows: Rows, indices: Array) -> int | None:
     return None
 
 
-def note_rows(error: E, slab: Slab, number: int, place: int | None = None) -> E:
+def note_rows[E: BaseException](error: E, slab: Slab, number: int, place: int | None = None) -> E:
     """Say in an error which batch of a slab it came from, or which row of that."""
     rows = slab.name_rows(number, place)
     error.add_note(f"The error came from the batch with {rows}." if place is None else f"The error came from {rows}.")

@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from croupier.loading import state as states
@@ -21,7 +22,6 @@ from croupier.order.dealing import ShardSpec
 from croupier.order.seeds import Seed, SeedTuple, plain_seed, seed_tuple
 from croupier.rows.slabs import Cutter
 from croupier.runtime.arguments import check_bool, check_int, check_size
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import BufferPool, MappedPool
 from croupier.runtime.optional import require
 from croupier.runtime.pool import TaskQueue
@@ -139,7 +139,7 @@ class Loader:
         return self._skipped
 
     @property
-    def sampler(self) -> "EpochHook":
+    def sampler(self) -> EpochHook:
         """This serves trainers that call `loader.sampler.set_epoch`."""
         return EpochHook(self._batch_size, self._follow_trainer)
 
@@ -231,7 +231,7 @@ class Loader:
         current.steps, current.unused = plan.steps, 0  # Other ranks may have had one more.
         return dealt - current.passed_over
 
-    def _prepared(self, epoch: Epoch, plan: Any, only: int | None = None) -> Generator[Prepared, None, None]:
+    def _prepared(self, epoch: Epoch, plan: Any, only: int | None = None) -> Generator[Prepared]:
         """Prepare all the batches of a plan, or `only` that of one step."""
         executor = self._executor(epoch)
         sizer = executor.batches_per_slab if only is None else lambda rows: min(1, executor.batches_per_slab(rows))

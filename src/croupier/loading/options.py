@@ -2,9 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-F = TypeVar("F", bound=Callable[..., None])
+from typing import Any, cast
 
 _REPAIRS = {
     "pin_memory": "Pass device='cuda', which moves batches through pinned memory",
@@ -21,7 +19,7 @@ _REPAIRS = {
 }
 
 
-def explains_dataloader_options(initializer: F) -> F:
+def explains_dataloader_options[F: Callable[..., None]](initializer: F) -> F:
     @functools.wraps(initializer)
     def checked(*arguments: Any, **options: Any) -> None:
         for name in options:

@@ -1,6 +1,6 @@
 """`permutation`, `take` and `shuffle`."""
 
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from croupier.runtime.optional import is_tensor, require
 if TYPE_CHECKING:
     import torch
 
-Data = TypeVar("Data", bound="np.ndarray[Any, Any] | torch.Tensor | list[Any] | tuple[Any, ...] | dict[Any, Any]")
+type Container = np.ndarray[Any, Any] | torch.Tensor | list[Any] | tuple[Any, ...] | dict[Any, Any]
 
 
 def _whole_order(n: int, seed: Seed | None) -> Span:
@@ -27,7 +27,7 @@ def _whole_order(n: int, seed: Seed | None) -> Span:
 @overload
 def permutation(n: int, *, seed: Seed | None = None, device: None = None) -> NDArray[np.int64]: ...
 @overload
-def permutation(n: int, *, seed: Seed | None = None, device: "str | torch.device") -> "torch.Tensor": ...
+def permutation(n: int, *, seed: Seed | None = None, device: str | torch.device) -> torch.Tensor: ...
 def permutation(n: int, *, seed: Seed | None = None, device: Any = None) -> Any:
     """Return the numbers from 0 to `n - 1` in random order: an int64 array, or a tensor on `device`.
 
@@ -54,7 +54,7 @@ def _is_index_tensor(indices: Any, data: Any) -> bool:
 
 
 @overload
-def take(data: Data, indices: Any, *, out: Data | None = None) -> Data: ...
+def take[Data: Container](data: Data, indices: Any, *, out: Data | None = None) -> Data: ...
 @overload
 def take(data: Any, indices: Any, *, out: Any = None) -> Any: ...
 def take(data: Any, indices: Any, *, out: Any = None) -> Any:
@@ -81,7 +81,7 @@ def take(data: Any, indices: Any, *, out: Any = None) -> Any:
 
 
 @overload
-def shuffle(data: Data, *, seed: Seed | None = None, out: Data | None = None) -> Data: ...
+def shuffle[Data: Container](data: Data, *, seed: Seed | None = None, out: Data | None = None) -> Data: ...
 @overload
 def shuffle(data: Any, *, seed: Seed | None = None, out: Any = None) -> Any: ...
 def shuffle(data: Any, *, seed: Seed | None = None, out: Any = None) -> Any:

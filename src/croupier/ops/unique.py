@@ -25,7 +25,7 @@ _MANY_STRINGS = 4096
 @overload
 def unique(x: Array, *, axis: int | None = None, equal_nan: bool = True, sorted: bool = True) -> Array: ...
 @overload
-def unique(x: "Tensor", *, axis: int | None = None, equal_nan: bool = True, sorted: bool = True) -> "Tensor": ...
+def unique(x: Tensor, *, axis: int | None = None, equal_nan: bool = True, sorted: bool = True) -> Tensor: ...
 @overload
 def unique(
     x: Array,
@@ -39,7 +39,7 @@ def unique(
 ) -> tuple[Array, ...]: ...
 @overload
 def unique(
-    x: "Tensor",
+    x: Tensor,
     *,
     return_index: bool = False,
     return_inverse: bool = False,
@@ -47,7 +47,7 @@ def unique(
     axis: int | None = None,
     equal_nan: bool = True,
     sorted: bool = True,
-) -> "tuple[Tensor, ...]": ...
+) -> tuple[Tensor, ...]: ...
 @overload
 def unique(
     x: Any,

@@ -28,7 +28,7 @@ class ChunkIndex:
         chunk = int(self.ends.searchsorted(index, "right"))
         return chunk, index - int(self.starts[chunk])
 
-    def addresses(self, firsts: Sequence[int] | Array, strides: Sequence[int] | int) -> "Addresses":
+    def addresses(self, firsts: Sequence[int] | Array, strides: Sequence[int] | int) -> Addresses:
         """Return the rows' addresses, given that of each chunk's first row, and the distance between its rows."""
         steps = np.zeros(len(self.ends), np.int64) + strides
         return Addresses(self, np.array(firsts, np.int64) - self.starts * steps, steps)
@@ -59,7 +59,7 @@ class Addresses(NamedTuple):
         kernels.place(*self.chunks.search, self.bases, self.strides, indices, out)
         return out
 
-    def of(self, indices: Indices) -> "_Lazy":
+    def of(self, indices: Indices) -> _Lazy:
         """Return what `at` does, evaluated a slice at a time."""
         return _Lazy(self, indices)
 

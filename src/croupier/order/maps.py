@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from croupier.order.permutation import Permutation
 from croupier.order.seeds import SeedTuple
 from croupier.order.shares import lower_share
 from croupier.order.span import Order
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import Array, address
 
 

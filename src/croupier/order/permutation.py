@@ -43,7 +43,7 @@ class Permutation(Order):
         return plain_seed(self.parts)
 
     @property
-    def inverse(self) -> "Permutation":
+    def inverse(self) -> Permutation:
         """Return the permutation that undoes this one: `p.inverse[p[i]] == i`."""
         inverse = copy.copy(self)
         inverse.inverted = not self.inverted

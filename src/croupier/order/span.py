@@ -86,7 +86,7 @@ class Span:
         if self.as_slice() is None:
             self.array()
 
-    def through(self, order: Order) -> "Indices":
+    def through(self, order: Order) -> Indices:
         """Return the rows that `order` has at these rows."""
         if self._rows is not None:
             return through(self._rows, order)

@@ -106,7 +106,9 @@ class WindowRule:
             else:
                 break
         rows, pieces = self._rows[groups].astype(object), pieces[groups]
-        blocks = list(map(Block, groups.tolist(), rows * numbers // pieces, rows * (numbers + 1) // pieces))
+        blocks = list(
+            map(Block, groups.tolist(), rows * numbers // pieces, rows * (numbers + 1) // pieces, strict=True)
+        )
         windows = (np.sort(order[a:b]).tolist() for a, b in itertools.pairwise(cuts.tolist()) if a < b)
         return [[blocks[block] for block in window] for window in windows]
 

@@ -1,6 +1,7 @@
 """Arrow arrays, chunked or not. Common layouts are gathered straight from their buffers, the rest by PyArrow."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -20,12 +21,10 @@ from croupier.rows.arrow_types import (
     offset_type,
     own_values,
     plain_type,
-    stored_bytes,
 )
 from croupier.rows.base import Rows
 from croupier.rows.numeric import as_numbers
 from croupier.rows.runs import Offsets, Runs
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Allocator, Array, address
 
 SMALL_ROWS = 2048
@@ -62,10 +61,10 @@ class ArrowRows(Rows):
 
     @cached_property
     def row_bytes(self) -> int:  # type: ignore[override]
-        return fixed_width(self.data.type) or stored_bytes(sample := self.data[:4096]) // (len(sample) or 1) + 1
+        return fixed_width(self.data.type) or (sample := self.data[:4096]).nbytes // (len(sample) or 1) + 1
 
     @cached_property
-    def _column(self) -> "_Column":
+    def _column(self) -> _Column:
         if not self._chunked:
             return _Column([self.data])
         chunks = self.data.unify_dictionaries().chunks if pa.types.is_dictionary(self.data.type) else self.data.chunks
@@ -101,7 +100,7 @@ class ArrowRows(Rows):
 
     def join(self, parts: list[Any], allocator: Allocator = FRESH) -> Any:
         joined = _chunked(parts, self.data.type)
-        return joined if self._chunked or stored_bytes(joined) >= 2**31 else pa.concat_arrays(joined.chunks)
+        return joined if self._chunked or joined.nbytes >= 2**31 else pa.concat_arrays(joined.chunks)
 
     def chain(self, parts: list[Rows]) -> Rows | None:
         if not all(isinstance(part, ArrowRows) for part in parts):
@@ -155,7 +154,7 @@ class _Column:
         return self._addresses(1, fixed_width(kind) or offset_type(kind).itemsize)
 
     @cached_property
-    def _children(self) -> list["_Column"]:
+    def _children(self) -> list[_Column]:
         kind, chunks = self._type, self._chunks
         if isinstance(kind, pa.BaseExtensionType):
             return [_Column([chunk.storage for chunk in chunks])]

@@ -99,14 +99,6 @@ def as_int64_array(values: Array, valid: Any = None) -> Any:
     return pa.Array.from_buffers(pa.int64(), len(values), [valid, pa.py_buffer(values)])
 
 
-def stored_bytes(data: Any) -> int:
-    """About the memory that an array or table takes."""
-    try:
-        return int(data.nbytes)
-    except pa.ArrowTypeError:  # Older PyArrow cannot measure the view types.
-        return sum(map(decoded_bytes, getattr(data, "columns", [data])))
-
-
 def decoded_bytes(array: Any) -> int:
     """Return the bytes of an array's values, by a rule that no PyArrow release changes. Saved states depend on it.
 

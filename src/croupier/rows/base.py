@@ -57,7 +57,7 @@ class Rows:
         """Return one container with the rows of `parts`, which are all of this kind. No value changes its type."""
         raise TypeError(f"Rows of type {type(self.data).__name__} cannot be joined. Use arrays, tensors or lists.")
 
-    def column(self, key: Any) -> "Rows":
+    def column(self, key: Any) -> Rows:
         raise TypeError(f"Data of type {type(self.data).__name__} has no column {key!r}. Pass the values themselves.")
 
     def nbytes(self) -> int:
@@ -68,7 +68,7 @@ class Rows:
         """Describe one row, in words that are equal for containers that can be joined."""
         return type(self.data).__name__
 
-    def children(self) -> Iterable["Rows"]:
+    def children(self) -> Iterable[Rows]:
         """Return the containers that this one is made of."""
         return ()
 

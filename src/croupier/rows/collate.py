@@ -92,7 +92,7 @@ def _as_int64(values: Sequence[Any]) -> Array | None:
         for at in range(0, len(values), _PACKED_AT_ONCE):
             some = values if len(values) <= _PACKED_AT_ONCE else values[at : at + _PACKED_AT_ONCE]
             struct.pack_into(f"{len(some)}q", out.data, 8 * at, *some)
-    except (struct.error, TypeError):
+    except struct.error, TypeError:
         return None
     return out
 

@@ -8,7 +8,7 @@ import importlib.util
 import warnings
 from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -18,12 +18,10 @@ from croupier.order.span import IN_ORDER, Indices, Span, index_array
 from croupier.rows.tensors import BITS, TensorRows, as_bits, is_plain
 from croupier.runtime.memory import FRESH, Allocator, Array
 
-T = TypeVar("T")
-
 _without_triton: set[torch.device] = set()
 
 
-def with_triton(device: torch.device, module: str, launch: Callable[[ModuleType], T]) -> T | None:
+def with_triton[T](device: torch.device, module: str, launch: Callable[[ModuleType], T]) -> T | None:
     """Call `launch` with a module of kernels. Return `None` if Triton is missing, or cannot build for this card."""
     if device in _without_triton:
         return None

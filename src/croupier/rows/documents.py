@@ -31,7 +31,7 @@ def by_column(argument: str, given: Any, dtypes: Mapping[str, np.dtype[Any]]) ->
         try:
             values[name] = np.array(value, dtype)[()]
             fits = np.ndim(value) == 0 and not isinstance(value, str) and (dtype.kind == "f" or values[name] == value)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             fits = False
         if not fits or value is None:
             raise ValueError(

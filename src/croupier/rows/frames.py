@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from croupier.order.span import Indices, index_array
 from croupier.rows.base import Rows, no_column, resized, rows_of
 from croupier.rows.shortcuts import as_numeric
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Allocator
 from croupier.runtime.optional import is_instance
 

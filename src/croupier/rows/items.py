@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -12,7 +13,6 @@ from croupier.rows.base import Rows, rows_of
 from croupier.rows.collate import collate_into
 from croupier.rows.structure import open_node
 from croupier.rows.writable import Writable, mismatch, unwritable
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Allocator, Array
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from croupier.order.permutation import Permutation
 from croupier.order.span import Indices
 from croupier.runtime.memory import Array, address
 from croupier.runtime.threads import parallel_map, parallel_ranges, threads_at_hand
-
-T = TypeVar("T")
 
 INDEX_BLOCK = 1 << 16
 """A lazy order is evaluated this many rows at a time, so that the indices stay in the cache."""
@@ -92,7 +90,7 @@ def gather_bytes(base: int, stride: int, indices: Sliced, target: Array, *, fres
     )
 
 
-def each_column(take: Callable[[Any], T], columns: Sequence[Any], count: int) -> list[T]:
+def each_column[T](take: Callable[[Any], T], columns: Sequence[Any], count: int) -> list[T]:
     """Gather `count` rows of each column. Where there are enough columns, each thread takes whole ones."""
     if count < _THREADED_COLUMN_ROWS or len(columns) < 4 * threads_at_hand():
         return [take(column) for column in columns]

@@ -1,6 +1,7 @@
 """Tuples, dicts and dataclasses of containers that have equal lengths."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 from croupier.order.span import Indices, Span
@@ -9,7 +10,6 @@ from croupier.rows.chain import chained
 from croupier.rows.shortcuts import sliding
 from croupier.rows.structure import Node, matching_values, open_node
 from croupier.rows.writable import Writable, writable
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Allocator, Array
 
 _SHARED_INDICES = 1 << 18  # Up to this many indices are evaluated once for all leaves; more would cost memory.

@@ -24,7 +24,7 @@ class Offsets(NamedTuple):
     width: int
 
     @classmethod
-    def in_chunks(cls, offsets: Addresses, size: int, origins: Array, width: int) -> "Offsets":
+    def in_chunks(cls, offsets: Addresses, size: int, origins: Array, width: int) -> Offsets:
         """Describe chunked offsets. `origins` locates each chunk's element 0, and elements are `width` apart."""
         return cls(offsets.chunks.search, np.column_stack([offsets.bases, offsets.strides, origins]), size, width)
 
@@ -46,7 +46,7 @@ class Runs:
         self.total = int(self.offsets[-1])
 
     @classmethod
-    def of(cls, offsets: Array, indices: Indices) -> "Runs":
+    def of(cls, offsets: Array, indices: Indices) -> Runs:
         """Locate the runs at `indices` in one array of offsets, which are indices of elements."""
         offsets = offsets if offsets.dtype == np.int32 else offsets.astype(np.int64, copy=False)
         chunks = np.array([[address(offsets), offsets.strides[0], 0]], np.int64)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +11,6 @@ from croupier.order.span import Indices, index_array
 from croupier.rows.arrow import SMALL_ROWS, ArrowRows, Overflow, checked_take, is_small
 from croupier.rows.base import Rows, no_column
 from croupier.rows.layout import each_column
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Allocator
 
 

@@ -102,6 +102,6 @@ class ShuffleBudget(NamedTuple):
         """This is for the values of all the text columns that are moved as codes."""
         return self.memory // 16
 
-    def halved(self) -> "ShuffleBudget":
+    def halved(self) -> ShuffleBudget:
         """Return the budget of a phase that runs beside a reader and a writer, or within another phase."""
         return ShuffleBudget(self.memory // 2)

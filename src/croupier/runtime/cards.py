@@ -3,9 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 def in_use(kind: str) -> Any:
@@ -14,7 +12,7 @@ def in_use(kind: str) -> Any:
     return module if getattr(module, "is_initialized", bool)() else None
 
 
-def on_callers_card(call: Callable[[], T]) -> Callable[[], T]:
+def on_callers_card[T](call: Callable[[], T]) -> Callable[[], T]:
     """Return a call that has this thread's current card and stream on whichever thread it runs."""
     if (module := in_use("cuda") or in_use("xpu")) is None:
         return call

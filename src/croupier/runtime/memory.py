@@ -137,7 +137,7 @@ class BufferPool(Allocator):
             try:
                 buffer = self._idle[size].pop()
                 self._idle_bytes -= size
-            except (KeyError, IndexError):
+            except KeyError, IndexError:
                 buffer = None
                 self.drop(min(size, self._lent + self._idle_bytes + size - self.spare))
         if buffer is None:

@@ -9,9 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # A thread that is inside native code when the interpreter shuts down can abort the process, so exit waits for
 # running tasks while they compute. It does not wait long for one that is blocked, which may be for ever.
@@ -54,7 +52,7 @@ class _Pool:
 _pool = _Pool()
 
 
-class Task(Generic[T]):
+class Task[T]:
     """A task is a call that runs once, on whichever thread claims it first."""
 
     __slots__ = ("_call", "_claim", "_error", "_pool", "_running", "_value", "done")
@@ -124,7 +122,7 @@ class TaskQueue:
     def __reduce__(self) -> tuple[Any, ...]:
         return TaskQueue, (self.width,)
 
-    def submit(self, call: Callable[[], T]) -> Task[T]:
+    def submit[T](self, call: Callable[[], T]) -> Task[T]:
         task = Task(call)
         with _pool.lock:
             if self._pool is not _pool:  # First use, in this process.
@@ -150,13 +148,13 @@ class TaskQueue:
             del task
 
 
-class SharedIterator(Generic[T]):
+class SharedIterator[T]:
     """This gives each item to just one of the threads that iterate over it. Built-in ones need the GIL for that."""
 
     def __init__(self, items: Iterable[T]) -> None:
         self._items = deque(items)
 
-    def __iter__(self) -> "SharedIterator[T]":
+    def __iter__(self) -> SharedIterator[T]:
         return self
 
     def __next__(self) -> T:

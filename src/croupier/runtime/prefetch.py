@@ -4,15 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice, repeat, takewhile
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from croupier.runtime.cards import on_callers_card
 from croupier.runtime.pool import Task, TaskQueue
 
-T = TypeVar("T")
 
-
-class Prefetcher(Generic[T]):
+class Prefetcher[T]:
     """This iterates over the results of some jobs, while up to `depth` later ones are queued or running.
 
     `jobs` is advanced on the consumer's thread, whose card and stream each job gets. With `helping`, a consumer that
@@ -36,7 +34,7 @@ class Prefetcher(Generic[T]):
                 pass
             yield self._pending.popleft().result()
 
-    def __enter__(self) -> "Prefetcher[T]":
+    def __enter__(self) -> Prefetcher[T]:
         return self
 
     def __exit__(self, *error: Any) -> None:
@@ -44,7 +42,7 @@ class Prefetcher(Generic[T]):
             task.cancel()
 
 
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
+def one_ahead[T](items: Iterator[T]) -> Iterator[T]:
     """Yield the items, none of which is `None`, and make each on another thread while the one before is used."""
     with Prefetcher(repeat(partial(next, items, None)), TaskQueue(1), 1) as results:
         yield from takewhile(lambda item: item is not None, results)

@@ -3,13 +3,10 @@
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from croupier.runtime.arguments import check_int
 from croupier.runtime.cores import own_cores
 from croupier.runtime.pool import SharedIterator, TaskQueue
-
-T = TypeVar("T")
 
 # Waking a thread and passing it the GIL takes some tens of microseconds, so a share must be worth several of those.
 _LEAST_SHARE_NS = 100_000
@@ -32,7 +29,7 @@ def get_num_threads() -> int:
     return own_cores() if _chosen is None else _chosen
 
 
-def serially(call: Callable[..., T], *arguments: object) -> T:
+def serially[T](call: Callable[..., T], *arguments: object) -> T:
     """Make a call whose loops all stay on this thread, since the other threads have work of their own."""
     outer, _local.serial = _is_serial(), True
     try:
@@ -50,7 +47,7 @@ def threads_at_hand() -> int:
     return 1 if _is_serial() else get_num_threads()
 
 
-def parallel_map(work: Callable[[int], T], count: int) -> list[T]:
+def parallel_map[T](work: Callable[[int], T], count: int) -> list[T]:
     """Return `[work(0), ..., work(count - 1)]`, computed by the caller and by whichever threads are free.
 
     The caller never waits for a thread that has not started, so nested and concurrent calls cannot block each other.
@@ -102,7 +99,7 @@ def shares_of(total: int, ns_each: float, most_shares: int = 1 << 30) -> list[tu
     return [(0, total)] if shares == 1 else [(total * i // shares, total * (i + 1) // shares) for i in range(shares)]
 
 
-def parallel_ranges(work: Callable[[int, int], T], total: int, ns_each: float, most: int | None = None) -> list[T]:
+def parallel_ranges[T](work: Callable[[int, int], T], total: int, ns_each: float, most: int | None = None) -> list[T]:
     """Cover `range(total)` with calls of `work(start, stop)`, and return their results in order.
 
     A small job, by `ns_each`, stays on the caller's thread. No call gets more than `most` elements.

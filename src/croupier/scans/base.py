@@ -1,15 +1,13 @@
 """What a file format has to offer, for its data to be split, mixed and dealt."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from croupier.order.windows import Block, GroupSizes
 from croupier.rows.base import Rows
 from croupier.runtime.budget import LoaderBudget
 from croupier.runtime.memory import Array
 from croupier.runtime.regions import Arena
-
-T = TypeVar("T")
 
 
 class Cancelled(Exception):
@@ -75,10 +73,10 @@ class Source(Protocol):
     def values(self, column: str, group: int) -> Iterator[Any]:
         """Yield a group's values of such a column as Arrow arrays."""
 
-    def each(self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    def each[T](self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Call `read` for each item, with as many threads as suit the storage."""
 
-    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+    def remembered[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """Return the array that is remembered under a key, or make it. It is kept while the budget has room."""
 
     def fingerprint(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class Choice(NamedTuple):
     groups: Array
     starts: Array
     stops: Array
-    mask: "Mask | None" = None
+    mask: Mask | None = None
     keys: Array = np.empty(0, np.int64)
     """With a mask, an entry counts only the rows of its group that the mask has under the entry's key."""
     totals: Array = np.empty(0, np.int64)
@@ -33,7 +33,7 @@ class Choice(NamedTuple):
     """This says that the rows are a class which shares its pages with the other classes."""
 
     @classmethod
-    def whole(cls, source: Source) -> "Choice":
+    def whole(cls, source: Source) -> Choice:
         return cls(source, np.arange(len(source.rows)), np.zeros_like(source.rows), source.rows)
 
     @property
@@ -59,14 +59,14 @@ class Choice(NamedTuple):
             values = values[mask_between(bits, 0, len(values))]
         return values[self.starts[entry] : self.stops[entry]]
 
-    def ranges(self, ranges: Iterable[tuple[int, int, int]]) -> "Choice":
+    def ranges(self, ranges: Iterable[tuple[int, int, int]]) -> Choice:
         """Return the rows in some (entry, start, stop) ranges, which count from each entry's first row."""
         entries, starts, stops = np.array([own for own in ranges if own[1] < own[2]], np.int64).reshape(-1, 3).T
         first = self.starts[entries]
         own = self._replace(groups=self.groups[entries], starts=first + starts, stops=first + stops)
         return own if self.mask is None else own._replace(keys=self.keys[entries], totals=self.totals[entries])
 
-    def between(self, start: int, stop: int) -> list["Choice"]:
+    def between(self, start: int, stop: int) -> list[Choice]:
         """Return the rows from `start` to `stop`, where each repeat follows the one before."""
         firsts, choices = self.rows.cumsum() - self.rows, []
         for _, a, b, times in laps_between(start, stop, self.length // self.times):
@@ -74,7 +74,7 @@ class Choice(NamedTuple):
             choices.append(self.ranges(zip(itertools.count(), *bounds))._replace(times=times))
         return choices
 
-    def picked(self, pick: Pick, entries: Array | None = None, counts: Array | None = None) -> "Choice":
+    def picked(self, pick: Pick, entries: Array | None = None, counts: Array | None = None) -> Choice:
         """Return the rows that `pick` keeps. They are counted now, unless the `counts` of some `entries` are known."""
         mask = Mask(self, pick)
         if entries is None or counts is None:

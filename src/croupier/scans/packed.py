@@ -4,14 +4,14 @@ Each entry of the scan's choices stands for a row group, which has the packed ro
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from croupier.order.windows import GroupSizes
 from croupier.rows.documents import by_column
 from croupier.rows.tokens import list_lengths, token_type
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import Array
 from croupier.scans.choices import Choice
 from croupier.scans.contents import Piece
@@ -19,8 +19,6 @@ from croupier.scans.fingerprints import files_of, joined_fingerprint
 from croupier.scans.packed_windows import DocumentRange, PackedDecoder, inner_of
 from croupier.scans.scan import MixScan, Scan, SourceScan
 from croupier.scans.windows import figures_of
-
-T = TypeVar("T")
 
 
 class PackedScan(SourceScan):
@@ -154,11 +152,11 @@ class PackedSource:
             f"{self._column!r}. Remove any null tokens, and write the file again."
         )
 
-    def decoder(self, sources: Sequence["PackedSource"], form: str) -> PackedDecoder:
+    def decoder(self, sources: Sequence[PackedSource], form: str) -> PackedDecoder:
         self.check_alike(sources)
         return PackedDecoder(sources)
 
-    def check_alike(self, sources: Sequence["PackedSource"]) -> dict[str, Any]:
+    def check_alike(self, sources: Sequence[PackedSource]) -> dict[str, Any]:
         if len(kinds := {(source.size, source.eos is None) for source in sources}) > 1:
             raise TypeError(
                 f"Packed scans must have one size, and all or none an eos, but the sizes are "
@@ -177,10 +175,10 @@ class PackedSource:
     def list_counts(self, column: str) -> Array:
         return self.column_type(column)
 
-    def each(self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    def each[T](self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         return self.inner[0].each(read, items)
 
-    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+    def remembered[T](self, key: Hashable, make: Callable[[], T]) -> T:
         return self.inner[0].remembered(key, make)
 
     def fingerprint(self) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class PackedDecoder:
         self.size, self.has_eos = sources[0].size, sources[0].eos is not None
         self.dtypes = {name: token_type(name, kind) for name, kind in inner[0].check_alike(inner).items()}
 
-    def reader(self, windows: Sequence[Sequence[Block]], budget: LoaderBudget) -> "_Reader":
+    def reader(self, windows: Sequence[Sequence[Block]], budget: LoaderBudget) -> _Reader:
         return _Reader(self, windows, budget)
 
 

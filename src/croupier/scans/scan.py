@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NoReturn
 
 from croupier.order.mixtures import Schedule
@@ -9,7 +10,6 @@ from croupier.order.seeds import SeedTuple
 from croupier.order.shares import counts_among
 from croupier.rows.kinds import NO_RANDOM_ACCESS
 from croupier.runtime.arguments import check_int
-from croupier.runtime.lazy import cached_property
 from croupier.scans.base import Source
 from croupier.scans.choices import Choice, Section, length_of
 from croupier.scans.cycles import cycled
@@ -20,7 +20,7 @@ from croupier.scans.windows import is_mixed
 class Scan:
     """A scan is rows of files that are read in blocks. A `Loader` deals it, and `concat`, `mix` and splits take it."""
 
-    parts: Sequence["Scan"] = ()
+    parts: Sequence[Scan] = ()
     """It is made of these."""
     seed_was_drawn = False
     needs_same_rows = False
@@ -52,7 +52,7 @@ class Scan:
         """These are the paths of the files, in the order in which their rows count."""
         return [path for source in self.sources() for path in source.paths()]
 
-    def walk(self) -> Iterator["Scan"]:
+    def walk(self) -> Iterator[Scan]:
         """Yield this scan, and all those that it is made of."""
         yield self
         for part in self.parts:

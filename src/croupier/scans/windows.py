@@ -50,7 +50,7 @@ class Layout:
         self.rule = WindowRule(GroupSizes(rows, sizes, waste, slow), memory, interleave)
         self._reach, self._mixes, self._settings = reach, mixes, (memory, interleave)
 
-    def epoch(self, sections: list[Section], seed: SeedTuple | None, rule: Rule | None = None) -> "EpochWindows":
+    def epoch(self, sections: list[Section], seed: SeedTuple | None, rule: Rule | None = None) -> EpochWindows:
         """Return an epoch's windows. Another `rule` may stand in for the present one, where nothing is mixed."""
         held, choices = list[Piece](), [choice for section in sections for choice in section]
         if not self._mixes:

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -15,8 +15,6 @@ from pyarrow import fs
 from croupier.runtime.memory import Array
 from croupier.runtime.optional import is_instance
 from croupier.runtime.pool import TaskQueue
-
-T = TypeVar("T")
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -48,7 +46,7 @@ class Version(NamedTuple):
     inode: int = 0
     touched: int = 0
 
-    def matches(self, other: "Version") -> bool:
+    def matches(self, other: Version) -> bool:
         """A `chmod` only touches a file, and a mount may only renumber it. A replacement does both."""
         return self[:2] == other[:2] and (self.inode == other.inode or self.touched == other.touched)
 
@@ -171,7 +169,7 @@ def merged(ranges: list[tuple[int, int]], most: int = _MOST_REQUEST_BYTES) -> It
         yield from itertools.pairwise(start + (stop - start) * part // count for part in range(count + 1))
 
 
-def with_retries(path: str, call: Callable[[], T], verb: str = "read") -> T:
+def with_retries[T](path: str, call: Callable[[], T], verb: str = "read") -> T:
     """Make a call to a file system, and again if it fails. The errors of fsspec's back ends have no common base."""
     for pause in (*_RETRY_PAUSES, None):
         try:

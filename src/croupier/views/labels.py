@@ -100,7 +100,9 @@ def _combined(parts: list[Classes]) -> Classes:
     codes = np.column_stack([part.codes for part in parts])
     kinds, inverse, counts = unique(codes, axis=0, return_inverse=True, return_counts=True)
     names = [part.names() for part in parts]
-    values = np.fromiter((tuple(map(list.__getitem__, names, kind)) for kind in kinds.tolist()), object, len(kinds))
+    values = np.fromiter(
+        (tuple(map(list.__getitem__, names, kind, strict=True)) for kind in kinds.tolist()), object, len(kinds)
+    )
     return Classes(values, inverse.astype(np.min_scalar_type(len(kinds))), counts)
 
 

@@ -67,7 +67,7 @@ def pad_sequences(
         )
         inexact = values.is_floating_point() if tensors else values.dtype.kind in "fc"
         fits = inexact or 0 in shape or bool(blank.reshape(-1)[0].item() == value)
-    except (ValueError, OverflowError, RuntimeError):
+    except ValueError, OverflowError, RuntimeError:
         fits = False
     if not fits:
         raise ValueError(f"value is {value!r}, which the sequences' type, {values.dtype}, cannot hold. Choose another.")
@@ -80,7 +80,7 @@ def _as_type(values: Any, dtype: Any) -> Any:
         name = str(dtype).removeprefix("torch.") if str(dtype).startswith("torch.") else np.dtype(dtype).name
         with np.errstate(invalid="ignore"):
             cast = values.to(getattr(sys.modules["torch"], name)) if is_tensor(values) else values.astype(name)
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         raise TypeError(f"dtype must be a type that {values.dtype} items can be cast to, but got {dtype!r}.") from None
     is_exact = "int" in name or name == "bool"
     if is_exact and (cast.double() != values.double() if is_tensor(values) else cast != values).any():
@@ -141,7 +141,7 @@ def _joined(seqs: list[Any]) -> Any:
     try:
         if len(set(map(attrgetter("dtype"), seqs))) == 1:
             return rows_of(seqs[0]).join(seqs)
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         if len({tuple(seq.shape[1:]) for seq in seqs}) == 1:
             raise
     signatures = {(seq.dtype, tuple(seq.shape[1:])) for seq in seqs}

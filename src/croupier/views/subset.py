@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from croupier.order.span import IN_ORDER, Indices, Order, Span, Then, through
 from croupier.rows.base import Rows, rows_of
 from croupier.rows.shortcuts import sliding
 from croupier.rows.writable import writable
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, Allocator, Array
 from croupier.scans.scan import Scan
 from croupier.scans.splits import classes_of_scan

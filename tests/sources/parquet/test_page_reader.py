@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from parquet_helpers import SAMPLES, needs_recent_pyarrow, shuffled_table
+from parquet_helpers import SAMPLES, shuffled_table
 from random_parquet import WRITERS, everyday_table, pick, random_table, write_randomly
 
 from croupier import Loader, scan_parquet
@@ -73,7 +73,6 @@ def check_everything(path, table, rng):
     assert list(map(values, got.columns)) == list(map(values, table.columns))
 
 
-@needs_recent_pyarrow
 @pytest.mark.parametrize("seed", range(60))
 def test_random_types_encodings_and_pages(tmp_path, seed):
     rng = np.random.default_rng(seed)
@@ -92,7 +91,6 @@ def test_ranges_of_the_projects_samples(path):
     check_ranges(path, pq.ParquetFile(path).read(), np.random.default_rng(0))
 
 
-@needs_recent_pyarrow
 @pytest.mark.parametrize("nullable", [False, True])
 @pytest.mark.parametrize("element", [1.5, "text", [1, 2], {"a": [1]}], ids=str)
 def test_fixed_size_lists_that_are_all_null_in_a_row_group(tmp_path, element, nullable):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from helpers import SHARED
-from parquet_helpers import needs_recent_pyarrow, read, shuffled_table, write
+from parquet_helpers import read, shuffled_table, write
 
 from croupier import Loader, scan_parquet
 
@@ -117,7 +117,6 @@ def test_a_value_that_the_common_type_would_change_is_refused_at_the_start(tmp_p
         scan_parquet(tmp_path)
 
 
-@needs_recent_pyarrow
 @pytest.mark.parametrize("other", [pa.int32(), pa.int64()])
 def test_types_that_pyarrow_cannot_cast(tmp_path, values, other):
     rows = {"s": [None, {"a": 1}], "l": [[None] * 3, []], "m": [[("k", None)], None]}

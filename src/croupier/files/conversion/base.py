@@ -17,7 +17,7 @@ class Seen(NamedTuple):
     least: int = 0
     most: int = 0
 
-    def merged(self, other: "Seen") -> "Seen":
+    def merged(self, other: Seen) -> Seen:
         return Seen(self.kinds | other.kinds, min(self.least, other.least), max(self.most, other.most))
 
     def number_type(self) -> Any:

@@ -45,7 +45,7 @@ class _Block(NamedTuple):
     leaves: int
 
     @classmethod
-    def of(cls, table: Any, allocator: Allocator) -> "_Block":
+    def of(cls, table: Any, allocator: Allocator) -> _Block:
         def written(sink: Any) -> int:
             with pa.ipc.new_stream(sink, table.schema) as writer:
                 writer.write_table(table)

@@ -39,7 +39,7 @@ class JsonParser:
                 if any(types.is_timestamp(kind) for field in table.schema for kind in types_in(field.type)):
                     table = _read(text, len(records), pa.schema(_struct(survey)), "ignore")
                 return table, survey
-            except (Unfit, _InDoubt):
+            except Unfit, _InDoubt:
                 continue
         survey = self._surveyed_slowly(records)
         return _read(text, len(records), pa.schema(_struct(survey)), "ignore"), survey

@@ -67,12 +67,12 @@ class Levels(NamedTuple):
         runs.definitions[present], runs.counts[present] = self.definition, counts
         return runs
 
-    def optional(self, valid: Array | None) -> "Levels":
+    def optional(self, valid: Array | None) -> Levels:
         if valid is None or (self.runs is None and not self.definition):
             return self._replace(definition=self.definition + 1, valid=self.valid if valid is None else valid)
         return Levels(self.rows, self.repetition, self.definition + 1, None, self._with_counts(valid))
 
-    def repeated(self, lengths: Array) -> "Levels":
+    def repeated(self, lengths: Array) -> Levels:
         return Levels(self.rows, self.repetition + 1, self.definition + 1, None, self._with_counts(lengths))
 
     def pages(self, count: int) -> Iterator[PageLevels]:

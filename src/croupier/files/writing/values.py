@@ -1,7 +1,7 @@
 """A leaf's values as Parquet stores them: plain, or as codes into a dictionary, with their least and greatest."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from croupier.kernels.cpu.parquet import tables as t
 from croupier.rows.arrow import ArrowRows
 from croupier.rows.arrow_types import fixed_width, is_text, numpy_type, offsets_of, plain_type, view_of
 from croupier.rows.numeric import as_dense
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import Allocator, Array, address
 
 _BYTE, _CODE = np.dtype(np.uint8), np.dtype(np.int32)
@@ -64,7 +63,7 @@ class Fixed:
             least, most = least or -values.dtype.type(0), most or values.dtype.type(0)
         return least.tobytes(), most.tobytes()
 
-    def coded(self, allocator: Allocator) -> "tuple[Fixed, Array] | None":
+    def coded(self, allocator: Allocator) -> tuple[Fixed, Array] | None:
         """Return a dictionary and the codes, if that pays."""
         values, width = self._values, self._values.itemsize
         if width not in (4, 8) or values.dtype.kind not in "iuf" or self.count < 4:
@@ -103,7 +102,7 @@ class Texts:
         )
         return (least, most) if max(len(least), len(most)) <= _MOST_BOUND_BYTES else None
 
-    def coded(self, allocator: Allocator) -> "tuple[Texts, Array] | None":
+    def coded(self, allocator: Allocator) -> tuple[Texts, Array] | None:
         most = min(self.count // 2, _DICTIONARY_BYTES * self.count // (self.nbytes + 1))
         codes = allocator.empty((self.count,), _CODE)
         firsts = _distinct(partial(kernels.code_texts, self._data, self._offsets), most, np.int64, codes)
@@ -130,7 +129,7 @@ class Values(NamedTuple):
     """If the values are text, they take this many bytes when decoded."""
 
     @classmethod
-    def of(cls, array: Any, leaf: Leaf, keeps_dictionary: bool, allocator: Allocator) -> "Values":
+    def of(cls, array: Any, leaf: Leaf, keeps_dictionary: bool, allocator: Allocator) -> Values:
         """`keeps_dictionary` says that the array's own is to be written whole and in its order, as for categories."""
         if not types.is_dictionary(array.type):
             stored = _stored(array, leaf)

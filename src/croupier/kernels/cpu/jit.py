@@ -4,17 +4,15 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they do without Numba's runtime, whose reference counts would end up in hot loops.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
-def kernel(function: F, nogil: bool = True) -> F:
+def kernel[F: Callable[..., Any]](function: F, nogil: bool = True) -> F:
     """Compile `function` on its first call, to run without the GIL, and keep the code on disk.
 
     A kernel made by a factory may close over ints, floats, strings and tuples of them, which become constants.
@@ -23,7 +21,7 @@ def kernel(function: F, nogil: bool = True) -> F:
     dispatcher = _without_literals(numba.njit(nogil=nogil, **_OPTIONS)(function))
     try:
         from croupier.kernels.cpu.cache import attach
-    except (ImportError, AttributeError):  # Numba's internals have changed, so its own cache must do.
+    except ImportError, AttributeError:  # Numba's internals have changed, so its own cache must do.
         with contextlib.suppress(RuntimeError):
             dispatcher.enable_caching()
     else:
@@ -31,18 +29,18 @@ def kernel(function: F, nogil: bool = True) -> F:
     return cast(F, dispatcher)
 
 
-def brief_kernel(function: F) -> F:
+def brief_kernel[F: Callable[..., Any]](function: F) -> F:
     """Make a kernel that keeps the GIL, since it is done sooner than another thread could take that over."""
     return kernel(function, nogil=False)
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """Make `function` a part of each kernel that calls it. Constant arguments then specialise its code."""
     _name_after_constants(function)
     return cast(F, _without_literals(numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)))
 
 
-def factory(make: F) -> F:
+def factory[F: Callable[..., Any]](make: F) -> F:
     """Keep the kernels that `make` builds for each set of constants.
 
     Threads that race all get the same ones. With `functools.cache` alone, each would compile its own.

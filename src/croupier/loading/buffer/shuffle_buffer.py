@@ -175,5 +175,5 @@ class ShuffleBuffer:
 def _length(rows: Any) -> int | None:
     try:
         return 0 if rows is None else rows_of(rows).length
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None

@@ -1,6 +1,7 @@
 """Where a ShuffleBuffer keeps its rows. Each kind of store gives the same rows for the same draws."""
 
 from collections import deque
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from croupier.rows.chain import chained
 from croupier.rows.nested import NestedRows
 from croupier.rows.shortcuts import array_of
 from croupier.rows.structure import Node
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import FRESH, MappedPool, address, aligned, release_arrow_memory
 
 Draw = tuple[int, int, int, int]

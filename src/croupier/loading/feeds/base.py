@@ -115,7 +115,7 @@ class Feed:
         assert self.length is not None
         return EpochPlan(self.length, history, shard, self.in_shares)
 
-    def slabs(self, epoch: Epoch, plan: Any, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
+    def slabs(self, epoch: Epoch, plan: Any, batches_per_slab: SlabSizer) -> Generator[Slab]:
         """Yield this rank's part of an epoch."""
         raise NotImplementedError
 

@@ -75,7 +75,7 @@ class IndexedFeed(Feed):
         self._look_again()
         return super().plan(epoch, history, shard)
 
-    def slabs(self, epoch: Epoch, plan: EpochPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
+    def slabs(self, epoch: Epoch, plan: EpochPlan, batches_per_slab: SlabSizer) -> Generator[Slab]:
         later, seed = self._later(epoch.number) if epoch.rule > 1 else None, epoch.seed
         rows, order = self._rows if later is None else later, IN_ORDER
         if later is not None and seed is None and plan.shard.world_size > 1:

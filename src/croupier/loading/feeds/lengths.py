@@ -67,7 +67,7 @@ class LengthFeed(IndexedFeed):
         self._look_again()
         return LengthPlan(*self._classes.order(epoch.seed), history, shard)
 
-    def slabs(self, epoch: Epoch, plan: Any, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
+    def slabs(self, epoch: Epoch, plan: Any, batches_per_slab: SlabSizer) -> Generator[Slab]:
         rows, members = self._rows, Lookup(self._classes.members(epoch.seed))
         batches_per_slab(rows)  # That sets aside memory for reuse. Batches differ in size, so each is a slab.
         for batch_range, first in map(plan.batch, range(plan.batches)):

@@ -84,7 +84,7 @@ class StreamFeed(Feed):
     def plan(self, epoch: Epoch, history: History, shard: ShardSpec) -> _OpenPlan:
         return _OpenPlan(history, shard)
 
-    def slabs(self, epoch: Epoch, plan: _OpenPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
+    def slabs(self, epoch: Epoch, plan: _OpenPlan, batches_per_slab: SlabSizer) -> Generator[Slab]:
         yield from slabs_of(self._segments(self._portions(epoch), plan), plan, batches_per_slab)
 
     def _chunks(self, epoch: int) -> Iterator[Rows]:

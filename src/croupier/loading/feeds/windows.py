@@ -4,7 +4,7 @@ import bisect
 import itertools
 import weakref
 from collections.abc import Generator, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,6 @@ from croupier.order.span import IN_ORDER, Order, Span, Then
 from croupier.order.windows import Rule, row_order
 from croupier.rows.base import Rows
 from croupier.runtime.budget import LoaderBudget
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import Array
 from croupier.runtime.pool import TaskQueue
 from croupier.runtime.prefetch import Prefetcher
@@ -110,7 +109,7 @@ class WindowFeed(Feed):
         source, own = self._groups[1].locate(group)
         return self._groups[0][source], own
 
-    def slabs(self, epoch: Epoch, plan: EpochPlan, batches_per_slab: SlabSizer) -> Generator[Slab, None, None]:
+    def slabs(self, epoch: Epoch, plan: EpochPlan, batches_per_slab: SlabSizer) -> Generator[Slab]:
         if not plan.batches:
             return
         rule: Rule = self.rule if epoch.rule > 1 else self._old_rule

@@ -67,7 +67,7 @@ class ProcessExecutor(Executor):
         pool = self._pool
         return int(min(_TASK_SECONDS / max(pool.batch_seconds, 1e-9), SLAB_BYTES / pool.batch_bytes, self._share))
 
-    def run(self, slabs: Iterator[Slab]) -> Generator[Prepared, None, None]:
+    def run(self, slabs: Iterator[Slab]) -> Generator[Prepared]:
         jobs = self._deliveries(slabs)
         if self._plan.mover is None or not self._plan.mover.sends_ahead:
             for job in jobs:

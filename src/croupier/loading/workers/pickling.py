@@ -1,17 +1,16 @@
-"""Pickling batches, errors and the caller's code for another process."""
+"""Pickling batches and errors for another process."""
 
 import io
 import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from croupier.runtime.memory import Allocator, Array
-from croupier.runtime.optional import is_instance, is_tensor
+from croupier.runtime.optional import is_tensor
 
 
 class _BatchPickler(pickle.Pickler):
@@ -26,6 +25,13 @@ class _BatchPickler(pickle.Pickler):
         return _reduced_tensor(value) if is_tensor(value) else NotImplemented
 
 
+def is_plain_tensor(tensor: Any) -> bool:
+    """Return whether a tensor is no more than its values, in the host's memory."""
+    torch = sys.modules["torch"]
+    special = tensor.is_quantized or tensor.is_nested or tensor.requires_grad or vars(tensor)
+    return type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout is torch.strided and not special
+
+
 def _reduced_tensor(tensor: Any) -> Any:
     torch = sys.modules["torch"]
     if tensor.grad_fn is not None:
@@ -33,8 +39,7 @@ def _reduced_tensor(tensor: Any) -> Any:
             "A batch has a tensor that tracks a gradient, which cannot leave a worker process. Detach it, or pass "
             "threads=True."
         )
-    special = tensor.is_quantized or tensor.is_nested or tensor.requires_grad or vars(tensor)
-    if type(tensor) is not torch.Tensor or not tensor.is_cpu or tensor.layout is not torch.strided or special:
+    if not is_plain_tensor(tensor):
         return NotImplemented
     axes = None
     if not tensor.is_contiguous():  # A layout such as channels-last is kept.
@@ -60,38 +65,7 @@ def dump_batch(batch: Any, allocator: Allocator, in_band: Callable[[pickle.Pickl
 
 
 def load_batch(data: bytes | Array, buffers: list[Any]) -> Any:
-    return pickle.loads(data, buffers=buffers)  # type: ignore[arg-type]
-
-
-class _StartPickler(ForkingPickler):
-    """torch would move the caller's tensors into /dev/shm, which may be too small. Only those already there stay."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if is_tensor(value) and value.is_cpu and value.layout is sys.modules["torch"].strided and value.is_shared():
-            return ForkingPickler.loads, (bytes(ForkingPickler.dumps(value)),)
-        if is_instance(value, "torch", "Tensor", "TypedStorage", "UntypedStorage"):
-            return value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-        return NotImplemented
-
-
-def dump_code(named: dict[str, Any], start_method: str) -> Any:
-    """Pickle the caller's data and functions, while a process is being started."""
-    try:
-        return _StartPickler.dumps(named)
-    except Exception as error:
-        name = next((name for name, value in named.items() if not _can_be_pickled(value)), "data")
-        raise TypeError(
-            f"The {name} cannot be pickled, which workers need under the start method {start_method!r}: {error}. "
-            "Define it at the top level of a module, and open files on first use; or pass threads=True."
-        ) from error
-
-
-def _can_be_pickled(value: Any) -> bool:
-    try:
-        _StartPickler.dumps(value)
-    except Exception:
-        return False
-    return True
+    return pickle.loads(data, buffers=buffers)
 
 
 class WorkerTraceback(Exception):
@@ -106,7 +80,7 @@ class SentError(NamedTuple):
     traceback: str
 
     @classmethod
-    def of(cls, error: BaseException) -> "SentError":
+    def of(cls, error: BaseException) -> SentError:
         """Many errors cannot be pickled as they are: a constructor takes other arguments, or they hold an open file."""
         notes = {"__notes__": list(getattr(error, "__notes__", ()))}
         kinds = [kind for kind in type(error).__mro__ if issubclass(kind, BaseException)]

@@ -11,11 +11,12 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from multiprocessing import util
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from croupier.loading.workers.cargo import Cargo
 from croupier.loading.workers.channel import Channel, Ends, Parcel
-from croupier.loading.workers.pickling import dump_code
 from croupier.loading.workers.shared_memory import new_file
 from croupier.loading.workers.worker import GRACE_SECONDS, Reply, Setup, Task, serve
 from croupier.runtime.memory import Allocator
@@ -44,35 +45,15 @@ class Ticket:
         self.batches, self.name_rows = batches, name_rows
 
 
-class _CodeToSend:
-    """Locks and shared values can be pickled only while a process starts. The pickle is kept, to be sent afterwards.
-
-    As an argument it would block the start for ever if the child died before reading it.
-    """
-
-    def __init__(self, code: dict[str, Any], start_method: str) -> None:
-        self._arguments, self.data = (code, start_method), b""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        self.data = dump_code(*self._arguments)
-        return _nothing, ()
-
-
-def _nothing() -> None:
-    return None
-
-
 class _Worker:
-    def __init__(self, setup: Setup, code: dict[str, Any]) -> None:
+    def __init__(self, setup: Setup, code: dict[str, Any] | Cargo) -> None:
         (ours, theirs), files = multiprocessing.Pipe(), [new_file(), new_file()]
         copies = [file and Connection(os.dup(file.fileno())) for file in files]
         self.channel, self.tickets, self.has_replied = Channel(Ends(ours, *files)), deque[Ticket](), False
         _channels.add(self.channel)
-        method = start_method()
-        unsent = None if method == "fork" else _CodeToSend(code, method)
-        self.process = multiprocessing.get_context(method).Process(  # type: ignore[attr-defined]
+        self.process = multiprocessing.get_context(start_method()).Process(  # type: ignore[attr-defined]
             target=serve,
-            args=(setup, Ends(theirs, *reversed(copies)), unsent or code),
+            args=(setup, Ends(theirs, *reversed(copies)), code),
             name=f"croupier-worker-{setup.number}",
             daemon=True,
         )
@@ -82,7 +63,7 @@ class _Worker:
             for end in filter(None, (theirs, *copies)):
                 end.close()
         # A child reads its code only after its imports, and the next ones should start meanwhile.
-        self._sending = unsent and TaskQueue(1).submit(partial(ours.send_bytes, unsent.data))
+        self._sending = TaskQueue(1).submit(partial(ours.send_bytes, code.message)) if isinstance(code, Cargo) else None
 
     def await_start(self) -> None:
         """Wait until the worker has its code, or has died, which its first task will show."""
@@ -130,10 +111,11 @@ class Pool:
         self._close = weakref.finalize(self, _end, self._workers, self._owner)
         self.batch_seconds, self.batch_bytes = float("inf"), 1
         """These are what the latest batches took."""
+        method = start_method()
+        cargo = code if method == "fork" else Cargo(code, method)
+        setup = Setup(0, count, "torch" in sys.modules, skips, util.get_temp_dir() if method == "forkserver" else None)
         with self._guarded():
-            self._workers.extend(
-                _Worker(Setup(number, count, "torch" in sys.modules, skips), code) for number in range(count)
-            )
+            self._workers.extend(_Worker(setup._replace(number=number), cargo) for number in range(count))
             for worker in self._workers:
                 worker.await_start()
 
@@ -184,7 +166,7 @@ class Pool:
             if worker.process.exitcode is not None and not worker.channel.pipe.poll():
                 raise EOFError  # A child of its own may keep the pipe open.
             message = worker.channel.pipe.recv_bytes()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise worker.death() from None
         ticket, worker.has_replied = worker.tickets.popleft(), True
         ticket.reply, ticket.parcels, size = worker.channel.open(message)

@@ -82,10 +82,12 @@ class Snapshot:
             self._check(column.to_numpy()) if is_plain else column.tolist() if self._has_room(256 * len(column)) else []
         )
 
-    def is_like(self, other: "Snapshot") -> bool:
+    def is_like(self, other: Snapshot) -> bool:
         if (self._checksum, len(self._objects)) != (other._checksum, len(other._objects)):
             return False
-        return all(map(operator.is_, self._objects, other._objects)) or all(map(_same, self._objects, other._objects))
+        return all(map(operator.is_, self._objects, other._objects, strict=True)) or all(
+            map(_same, self._objects, other._objects, strict=True)
+        )
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -1,9 +1,10 @@
 """What happens inside a worker process."""
 
 import contextlib
+import multiprocessing
 import os
-import pickle
 import random
+import shutil
 import signal
 import stat
 import sys
@@ -18,6 +19,7 @@ import numpy as np
 
 from croupier.loading.batches import BatchPlan
 from croupier.loading.failures import first_failing
+from croupier.loading.workers.cargo import unloaded
 from croupier.loading.workers.channel import Channel, Ends, Parcel, unpacked
 from croupier.loading.workers.pickling import SentError
 from croupier.order.dealing import BatchRange
@@ -30,6 +32,7 @@ from croupier.views.base import over_epochs
 
 GRACE_SECONDS = 1.0
 """A worker that is to end may take this long over the batch that it has begun."""
+_DYING_SECONDS = 0.02  # A process that is killed closes its files one after another.
 
 
 class Setup(NamedTuple):
@@ -39,6 +42,8 @@ class Setup(NamedTuple):
     workers: int
     uses_torch: bool
     skips: bool
+    server_folder: str | None
+    """A fork server has its socket in this folder, which its own process cannot remove if that is killed."""
 
 
 class Task(NamedTuple):
@@ -104,17 +109,17 @@ class _Worker:
             import_module("croupier.rows.torch_internals").set_worker_info(*self._setup[:2], key, data)
 
 
-def serve(setup: Setup, ends: Ends, code: dict[str, Any] | None) -> None:
-    """Do tasks until the pipe closes. Without `code`, which only a fork inherits, that is the first message."""
+def serve(setup: Setup, ends: Ends, code: dict[str, Any] | list[Any]) -> None:
+    """Do tasks until the pipe closes. Unless it is a fork, `code` has the file of a cargo, whose message is first."""
     _ignore_signals()
-    if code is not None:
+    if isinstance(code, dict):
         _reopen_files()
     set_num_threads(1)
     channel, messages, ending = Channel(ends), SimpleQueue[bytes](), threading.Event()
-    threading.Thread(target=_listen, args=(ends.pipe, messages, ending), daemon=True).start()
+    threading.Thread(target=_listen, args=(ends.pipe, messages, ending, setup.server_folder), daemon=True).start()
     worker, failure = None, Reply(0)
     try:
-        worker = _Worker(setup, code or pickle.loads(messages.get()), channel)
+        worker = _Worker(setup, code if isinstance(code, dict) else unloaded(code[0], messages.get()), channel)
     except Exception as error:
         error.add_note("A worker could not load the data and functions. Define them in a module that it can import.")
         failure = Reply(0, SentError.of(error))
@@ -126,11 +131,15 @@ def serve(setup: Setup, ends: Ends, code: dict[str, Any] | None) -> None:
             channel.send(reply, parcels)
 
 
-def _listen(pipe: Any, messages: SimpleQueue[bytes], ending: threading.Event) -> None:
+def _listen(pipe: Any, messages: SimpleQueue[bytes], ending: threading.Event, folder: str | None) -> None:
     """Keep the pipe empty, so that the Loader never blocks on it. It closes however the Loader's process ends."""
     with contextlib.suppress(EOFError, OSError):
         while True:
             messages.put(pipe.recv_bytes())
+    if folder and (parent := multiprocessing.parent_process()):
+        parent.join(_DYING_SECONDS)
+        if not parent.is_alive():
+            shutil.rmtree(folder, ignore_errors=True)
     ending.set()
     messages.put(b"")
     time.sleep(GRACE_SECONDS)

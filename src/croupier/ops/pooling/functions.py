@@ -5,7 +5,7 @@ N × (C·H·W) matrices: dense, SciPy CSR or torch CSR.
 """
 
 import sys
-from typing import Any, TypeVar
+from typing import Any
 
 from croupier.ops.pooling.geometry import Window, window
 from croupier.ops.pooling.operands import checked_image_shape
@@ -13,7 +13,6 @@ from croupier.ops.pooling.passes import backward, forward, with_torch
 from croupier.runtime.arguments import check_bool
 from croupier.runtime.optional import is_tensor
 
-Images = TypeVar("Images")
 Size = int | tuple[int, int]
 Shape = tuple[int, int, int]
 
@@ -70,7 +69,7 @@ def _backward(grad: Any, x: Any, shape: Window, relu: bool, image_shape: Any, sp
     return unpool_on_device(grad, x, shape, relu, image_shape)
 
 
-def max_pool2d(
+def max_pool2d[Images](
     x: Images,
     kernel_size: Size,
     stride: Size | None = None,
@@ -113,7 +112,7 @@ def max_pool2d_backward(
     )
 
 
-def avg_pool2d(
+def avg_pool2d[Images](
     x: Images,
     kernel_size: Size,
     stride: Size | None = None,

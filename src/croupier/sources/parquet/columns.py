@@ -186,5 +186,5 @@ def holds(kind: Any, numbers: Any, fill: Any) -> bool:
         return isinstance(fill, int | float | np.number | np.bool_) and (
             numbers.dtype.kind == "f" or bool(numbers.dtype.type(fill) == fill)
         )
-    except (TypeError, ValueError, ArithmeticError, NotImplementedError):
+    except TypeError, ValueError, ArithmeticError, NotImplementedError:
         return False

@@ -45,7 +45,7 @@ class ParquetDecoder:
         targets = itertools.accumulate(map(_targets, columns), lambda before, own: before if before == own else own)
         self._origins = list(zip(surveys, targets, strict=True))
 
-    def reader(self, windows: Sequence[Sequence[Block]], budget: LoaderBudget) -> "_Reader":
+    def reader(self, windows: Sequence[Sequence[Block]], budget: LoaderBudget) -> _Reader:
         total = sum(int(survey.stored_rows.sum()) for survey, _ in self._origins) or 1
         for survey, _ in self._origins:
             survey.room = budget.indexes * int(survey.stored_rows.sum()) // total

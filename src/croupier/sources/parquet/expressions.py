@@ -27,7 +27,7 @@ def tree_of(expression: Any) -> Any:
         entries = _metadata(literals.schema)
         tree = _node(*next(entries), entries, literals)
         return tree if next(entries, None) is None else None
-    except (pa.ArrowException, LookupError, TypeError, ValueError, StopIteration):
+    except pa.ArrowException, LookupError, TypeError, ValueError, StopIteration:
         return None
 
 

@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +23,6 @@ from croupier.sources.parquet.errors import Damage, naming
 from croupier.sources.parquet.footers import Footer, read_footer
 from croupier.sources.parquet.partitions import partition_columns
 from croupier.sources.storage import REQUESTS, Storage, Version, with_retries
-
-T = TypeVar("T")
 
 # Once the tables of chunks take this much, short footers are read again when they are needed.
 _KEPT_BYTES, _SHORT_FOOTER_GROUPS = 12 << 20, 16
@@ -103,14 +101,14 @@ class ParquetFiles:
         for name in [name for name in self.partitions if all(name in layout.leaves for layout in self.layouts)]:
             del self.partitions[name]  # The files hold it themselves, with its true type.
 
-    def each(self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    def each[T](self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Call `read` for each item: on all cores, or many more at a time where each waits for a network."""
         if self.storage.local:
             return parallel_map(lambda i: read(items[i]), len(items))
         queue = TaskQueue(REQUESTS)
         return [task.result() for task in [queue.submit(partial(read, item)) for item in items]]
 
-    def _in_batches(self, read: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    def _in_batches[T](self, read: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         """Yield what `each` would return, without holding many results at a time."""
         together = 4 * threads_at_hand() if self.storage.local else REQUESTS
         for start in range(0, len(items), together):
@@ -180,7 +178,7 @@ class ParquetFiles:
         try:
             (index,) = json.loads(metadata[b"pandas"])["index_columns"]
             name, labels = index["name"], range(index["start"], index["stop"], index["step"])
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             return None
         # pandas, too, ignores a range that does not fit the rows.
         return (None if name is None else str(name), labels) if len(labels) == sum(file.group_rows) else None

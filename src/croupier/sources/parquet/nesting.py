@@ -29,7 +29,7 @@ class _Node(NamedTuple):
     """These are as the kernel `nest` takes them."""
     leaf: int
     """This is the first leaf under it, whose levels say where the node's slots are."""
-    children: list["_Node"]
+    children: list[_Node]
 
 
 class Nesting:

@@ -18,7 +18,7 @@ class Recoder(NamedTuple):
     leaf: Array
     """This is its row for the kernels' table, as it is stored."""
     unsigned: bool
-    encoder: "Encoder"
+    encoder: Encoder
 
     def recode(self, page: Array, scratch: Allocator) -> Array:
         """Change a page of plain values or a dictionary. Return the memory that it then has its values in."""

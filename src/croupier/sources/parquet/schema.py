@@ -4,13 +4,13 @@ import copy
 import difflib
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from croupier.rows.arrow_types import as_int64_array
-from croupier.runtime.lazy import cached_property
 from croupier.sources.parquet.errors import check
 from croupier.sources.parquet.files import ParquetFiles
 from croupier.sources.parquet.int96 import int96_leaves, int96_needs
@@ -69,7 +69,7 @@ class Columns:
                 self._fields[name] = self._field(name)
         return pa.schema([self._fields[name] for name in names], metadata=self._layouts[0].schema.metadata)
 
-    def of_files(self, numbers: range) -> "Columns":
+    def of_files(self, numbers: range) -> Columns:
         """Return a copy for a task that reads only some files, so that it is sent only their footers."""
         own = copy.copy(self)
         own.files = copy.copy(self.files)
@@ -191,7 +191,7 @@ class Columns:
                 raise self._mismatch(name, field.type, number, fields[other].type, other)
         return united.with_nullable(united.nullable or len(fields) < len(self._voters))
 
-    def _mismatch(self, name: str, kind: Any, number: int, other_kind: Any, other: int) -> "_Mismatch":
+    def _mismatch(self, name: str, kind: Any, number: int, other_kind: Any, other: int) -> _Mismatch:
         return _Mismatch(
             f"Column {name!r} is {kind} in {self._path(number)!r} but {other_kind} in {self._path(other)!r}, and no "
             "type holds all their values exactly. Rewrite one of them, or leave the column out."

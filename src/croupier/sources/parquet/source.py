@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,7 +12,6 @@ from croupier.order.seeds import fingerprint
 from croupier.order.windows import GroupSizes
 from croupier.rows.arrow_types import plain_type
 from croupier.rows.numeric import filled
-from croupier.runtime.lazy import cached_property
 from croupier.runtime.memory import Array
 from croupier.sources.parquet.alike import alike_columns
 from croupier.sources.parquet.damage import damaged_rows
@@ -21,8 +21,6 @@ from croupier.sources.parquet.schema import Columns
 from croupier.sources.parquet.selection import Selection
 from croupier.sources.parquet.survey import Survey
 from croupier.sources.storage import redacted
-
-T = TypeVar("T")
 
 
 class ParquetSource:
@@ -52,14 +50,14 @@ class ParquetSource:
         fields, widths = zip(*self.selection.widths(), strict=True)
         return self.survey.sizes(pa.schema(fields), widths)
 
-    def decoder(self, sources: Sequence["ParquetSource"], form: str) -> ParquetDecoder:
+    def decoder(self, sources: Sequence[ParquetSource], form: str) -> ParquetDecoder:
         for source in sources:
             source.columns.check_chunks(source.schema.names)
         nullable = [source.survey.nullable(source.selection.null_checks(form)) for source in sources]
         columns = alike_columns([source.selection for source in sources], nullable, form)
         return ParquetDecoder([source.survey for source in sources], columns)
 
-    def check_alike(self, sources: Sequence["ParquetSource"]) -> dict[str, Any]:
+    def check_alike(self, sources: Sequence[ParquetSource]) -> dict[str, Any]:
         columns = alike_columns([source.selection for source in sources], [frozenset()] * len(sources), "arrays")[0]
         return {column.name: column.delivered for column in columns}
 
@@ -78,10 +76,10 @@ class ParquetSource:
         field = self._field(column)
         return (filled(array, self.selection.stored_fill(field.name)) for array in self.survey.values(group, field))
 
-    def each(self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    def each[T](self, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         return self.columns.files.each(read, items)
 
-    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+    def remembered[T](self, key: Hashable, make: Callable[[], T]) -> T:
         return self.survey.remembered(key, make)
 
     def _filled(self) -> list[Any]:

@@ -48,6 +48,6 @@ def _ends(statistics: Any, kind: Any) -> Any:
                 return pa.array([statistics.min_raw, statistics.max_raw], f"int{kind.bit_width}").view(kind)
             if statistics.min <= statistics.max:
                 return pa.array([statistics.min, statistics.max], kind)
-    except (ValueError, TypeError, pa.ArrowException):  # Such as text that was cut short within a character.
+    except ValueError, TypeError, pa.ArrowException:  # Such as text that was cut short within a character.
         pass
     return pa.nulls(2, kind)

@@ -7,7 +7,7 @@ import copy
 import itertools
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,13 +28,11 @@ from croupier.sources.parquet.schema import Columns
 if TYPE_CHECKING:
     from croupier.sources.parquet.filters import Filter
 
-T = TypeVar("T")
-
 
 class Survey:
     """A survey lists the row groups in which some rows pass a filter, and remembers what it can of them."""
 
-    def __init__(self, columns: Columns, where: "Filter | None") -> None:
+    def __init__(self, columns: Columns, where: Filter | None) -> None:
         self.columns, self._where, files = columns, where, columns.files
         self.room = 1 << 22
         """What is remembered may take this many bytes. A reader sets it from its budget."""
@@ -63,7 +61,7 @@ class Survey:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
 
-    def part(self, start: int, stop: int) -> "Survey":
+    def part(self, start: int, stop: int) -> Survey:
         """Return a copy for a task that reads only some row groups, so that it is sent only their files' footers."""
         own = copy.copy(self)
         own.groups, own.rows, own.stored_rows = (
@@ -92,7 +90,7 @@ class Survey:
 
         return [None] * len(numbers) if self._where is None else self.columns.files.each(mask, numbers)
 
-    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+    def remembered[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what is remembered under a key, or make it. What was used longest ago is forgotten first."""
         with self._lock:
             if key in self._remembered:

@@ -67,7 +67,7 @@ class RowRange(NamedTuple):
         mask = None if self.chosen is None else self.chosen[start - self.start : stop - self.start]
         return None if mask is None or mask.all() else np.flatnonzero(mask)
 
-    def cut(self, parts: int) -> list["RowRange"]:
+    def cut(self, parts: int) -> list[RowRange]:
         ranges, at, count = [], self.at, self.stop - self.start
         for part in range(parts):
             a, b = count * part // parts, count * (part + 1) // parts

@@ -38,7 +38,7 @@ def widened(a: Any, b: Any) -> Any:
         return _widened_nested(a, b)
     try:
         return pa.unify_schemas([pa.schema([("", a)]), pa.schema([("", b)])], promote_options="permissive").types[0]
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
+    except pa.ArrowInvalid, pa.ArrowTypeError:
         return None
 
 
