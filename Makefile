@@ -7,10 +7,13 @@ INSTALL := $(UV) pip install --quiet
 # The tests start many processes, each of which would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lint test test-gpu test-platforms test-3.15 test-3.14t test-aarch64 bench
+.PHONY: demo docs lint test test-gpu test-platforms test-3.15 test-3.14t test-aarch64 bench
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
+
+docs: .venv/test.installed
+	$(BIN)/python docs/make_reference.py
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

@@ -9,8 +9,6 @@ from pathlib import Path
 import croupier
 from benchmarks.harness import BENCHMARKS, table
 
-PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
-
 
 def main() -> None:
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
@@ -18,22 +16,15 @@ def main() -> None:
             importlib.import_module(f"benchmarks.{module.name}")
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all")
-    choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--only", default="", metavar="TEXT", help="time only the rows whose label has this text")
-    choice.add_argument("--write", action="store_true", help="also put the tables into docs/performance.md")
+    parser.add_argument("--only", default="", metavar="TEXT", help="time only the rows whose label has this text")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()!r}; choose from {', '.join(BENCHMARKS)}")
     compileall.compile_dir(croupier.__path__[0], quiet=1)  # As an install does, and has done for the peers.
     for name in arguments.names or BENCHMARKS:
         print(f"\n### {name}\n")
-        lines = []
         for line in table(name, arguments.only):
             print(line, flush=True)
-            lines.append(line)
-        if arguments.write and lines:
-            before, marker, rest = PAGE.read_text("utf-8").partition(f"<!-- {name} -->\n")
-            PAGE.write_text(before + marker + "\n".join(lines) + "\n" + rest[rest.index("<!-- end -->") :], "utf-8")
 
 
 if __name__ == "__main__":

@@ -157,7 +157,7 @@ def start_up():
     shutil.rmtree(environment["NUMBA_CACHE_DIR"], ignore_errors=True)
     for name, data, targets in (
         ("an array", "numpy.ones((10**5, 16))", ("5 s", "1 s")),
-        ("Parquet", f"croupier.scan_parquet({str(parquet_set(8000, varied=True))!r})", ("", "1 s")),
+        ("Parquet", f"croupier.scan_parquet({str(parquet_set(8000, varied=True))!r})", ("8 s", "1 s")),
     ):
         code = f"import numpy, croupier; next(iter(croupier.Loader({data}, 256, shuffle=True)))"
         first_batch = lambda: subprocess.run([sys.executable, "-c", code], check=True, env=environment)

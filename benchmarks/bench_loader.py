@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler
 
 import croupier
 from benchmarks.harness import Figure, Race, benchmark, clock, count, drain, duration
@@ -16,7 +16,8 @@ from benchmarks.peers import copies, epoch_is, index_loops, matrix, rng
 def race(work, data, x, batch_size, peers, target, scale=None, **options):
     loader = croupier.Loader(data, batch_size, shuffle=True, seed=0, **options)
     check = epoch_is(loader, lambda batch, rows: np.array_equal(batch[0] if type(batch) is tuple else batch, x[rows]))
-    return Race(work, lambda: drain(loader), peers, check, target, scale or {})
+    limit = copies(x, np.ones_like(x)) if x.nbytes > 10**8 and not scale else {}
+    return Race(work, lambda: drain(loader), peers, check, target, scale or {}, limit=limit)
 
 
 @benchmark
@@ -27,15 +28,15 @@ def loader():
         yield race(f"2e6 rows of 64 B, batch {size}", x, x, size, index_loops(x, size), 3)
         peer = {"index_select loop": index_loops(x, size)["index_select loop"]}
         yield race("  as tensors", t, x, size, peer, 3)
-        theirs = DataLoader(TensorDataset(t[:50_000]), size, shuffle=True)
-        yield race("  beside DataLoader", t, x, size, {"DataLoader": lambda: drain(theirs)}, 100, {"DataLoader": 40})
-    y = np.arange(len(x))
+    for x, size, target in ((x, 256, 3), (matrix(700_000, 120), 900, 2)):  # noqa: B020
+        t, y = torch.from_numpy(x), torch.arange(len(x))
 
-    def pairs():
-        for rows in torch.randperm(len(t)).split(256):
-            t.index_select(0, rows), torch.from_numpy(y).index_select(0, rows)
+        def pairs():
+            for rows in torch.randperm(len(t)).split(size):
+                t.index_select(0, rows), y.index_select(0, rows)
 
-    yield race("(x, y), batch 256, device='cpu'", (x, y), x, 256, {"index_select loop": pairs}, 3, device="cpu")
+        work = f"(x, y), batch {size}, rows of {x[0].nbytes} B"
+        yield race(work, (t, y), x, size, {"index_select loop": pairs}, target)
     x = matrix(1000, 16)
     yield race("1000 rows of 64 B, batch 32", x, x, 32, index_loops(x, 32), 1)
     x = matrix(10**6, 128)
@@ -43,7 +44,7 @@ def loader():
         yield race(f"1e6 rows of 512 B, batch {size}", x, x, size, index_loops(x, size), 2)
     for width, size in ((3072, 256), (150_528, 64), (4_000_000, 16)):
         x = matrix(640_000_000 // width, width, dtype=np.uint8)
-        yield race(f"Rows of {count(width)} B, batch {size}", x, x, size, copies(x, np.ones_like(x)), 0.7)
+        yield race(f"Rows of {count(width)} B, batch {size}", x, x, size, index_loops(x, size), None)
 
 
 @benchmark

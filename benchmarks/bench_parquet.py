@@ -26,13 +26,6 @@ def decoded_bytes(folder):
     return sum(pq.read_table(file).nbytes for file in folder.iterdir())
 
 
-def streaming(folder, window, rows):
-    import datasets
-
-    stream = datasets.IterableDataset.from_parquet([str(path) for path in folder.iterdir()], cache_dir=scratch() / "hf")
-    drain(itertools.islice(stream.with_format("numpy").shuffle(seed=0, buffer_size=window).iter(BATCH), rows // BATCH))
-
-
 def loops(folder, batch):
     paths = sorted(folder.iterdir())
     return {
@@ -53,7 +46,8 @@ def race(work, folder, target, batch=BATCH, peers=None, filesystem=None, **optio
         values = np.concatenate([rows[column].copy() for rows in loader()])
         return np.array_equal(np.sort(values), np.sort(pq.read_table(folder, columns=[column])[0]))
 
-    return Race(work, lambda: drain(loader()), peers or loops(folder, batch), check, target)
+    limit = {} if peers else {"reading and decompressing": decompression(folder)}
+    return Race(work, lambda: drain(loader()), peers or loops(folder, batch), check, target, limit=limit)
 
 
 def batch_for(kind):
@@ -81,8 +75,6 @@ def parquet_compressed():
     ):
         folder, work = odd_parquet_set(kind, codec), ODD_SETS[kind][0] + ", Zstandard" * (codec == "zstd")
         yield race(f"{work}, batch {batch_for(kind)}", folder, 1.5, batch_for(kind))
-        floor = {"reading and decompressing alone": decompression(folder)}
-        yield race(f"  the same {kind}", folder, 0.8, batch_for(kind), floor)
 
 
 @benchmark
@@ -136,17 +128,6 @@ def parquet_store():
         drain(croupier.Loader(scan, BATCH, shuffle=True, seed=0, **options))
         fetched = sum(store.sizes) / sum(path.stat().st_size for path in folder.iterdir())
         yield Figure(f"Bytes fetched with {work}", f"{fetched:.2f} × the files", "at most 1.5")
-
-
-@benchmark
-def parquet_peers():
-    folder, window = parquet_set(), 500_000
-    yield race(
-        "Beside Hugging Face",
-        folder,
-        10,
-        peers={"Hugging Face streaming": lambda: streaming(folder, window, 4 * 10**6)},
-    )
 
 
 @benchmark

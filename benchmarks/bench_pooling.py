@@ -1,11 +1,14 @@
+import itertools
+import statistics
 import tracemalloc
 import warnings
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 import croupier
-from benchmarks.harness import Figure, Race, benchmark, in_turns
+from benchmarks.harness import Figure, Race, Timed, benchmark, clock
 from benchmarks.peers import copies
 
 SHAPES = ((64, 32, 28, 28), (32, 64, 112, 112))
@@ -21,13 +24,19 @@ def cases(shapes=SHAPES, windows=WINDOWS):
             yield f"{'×'.join(map(str, shape))}, {name}", x, [[n, n] for n in window]
 
 
-def race(work, ours, theirs, target):
+def race(work, ours, theirs, target, limit=None):
     def check(result):
         return torch.allclose(
             result.to_dense().float(), theirs().to_dense().float(), atol=0.05 if result.element_size() == 2 else 0
         )
 
-    return Race(work, ours, {"torch": theirs}, check, target)
+    return Race(work, ours, {"torch": theirs}, check, target, limit=limit or {})
+
+
+def a_copy(x):
+    """Pooling by 2 reads or writes `x` and a quarter as much, as a copy of five eighths of it does."""
+    part = np.ones(x.numel() * 5 // 8, np.float32)
+    return copies(part, part.copy())
 
 
 def both_ways(module, x):
@@ -48,6 +57,7 @@ def max_pooling():
                 lambda: croupier.max_pool2d(x, *window),
                 lambda: functional.max_pool2d(x, *window),
                 target,
+                a_copy(x),
             )
         ours, theirs = (both_ways(library.nn.MaxPool2d(*window), images) for library in (croupier, torch))
         yield race(f"The module both ways, {name}, NCHW", ours, theirs, 3)
@@ -62,6 +72,7 @@ def avg_pooling():
                 lambda: croupier.avg_pool2d(x, *window),
                 lambda: functional.avg_pool2d(x, *window),
                 2,
+                a_copy(x),
             )
             grad = functional.avg_pool2d(x, *window)
             theirs = lambda: aten.avg_pool2d_backward(grad, x, *window, False, True, None)
@@ -70,6 +81,7 @@ def avg_pooling():
                 lambda: croupier.avg_pool2d_backward(grad, x.shape[1:], *window),
                 theirs,
                 2,
+                a_copy(x),
             )
 
 
@@ -92,20 +104,25 @@ def other_pooling():
 
 
 @benchmark
-def pooling_bandwidth():
-    """Bytes read and written a second, beside a plain copy's."""
-    for name, x, window in cases(SHAPES[1:]):
-        y = croupier.max_pool2d(x, *window)
-        calls = {
-            "Max forward": (lambda: croupier.max_pool2d(x, *window), x.nbytes + y.nbytes),
-            "Max backward": (lambda: croupier.max_pool2d_backward(y, x, *window), 2 * x.nbytes + y.nbytes),
-            "Average backward": (lambda: croupier.avg_pool2d_backward(y, x.shape[1:], *window), x.nbytes + y.nbytes),
-        }
-        plain = copies(x.numpy(), torch.ones_like(x).numpy())
-        seconds = in_turns({kind: call for kind, (call, _) in calls.items()} | plain)
-        for kind, (_, size) in calls.items():
-            share = size / seconds[kind] / (2 * x.nbytes / min(seconds[copy] for copy in plain))
-            yield Figure(f"{kind}, {name}, into fresh memory", f"{share:.0%} of a copy's bandwidth")
+def busy_pooling():
+    """In training, pooling follows a torch operation, whose threads then still spin on the other cores."""
+    for name, images, window in cases((*SHAPES, (16, 128, 56, 56))):
+        for (layout, x), kind in itertools.product(layouts(images), ("max_pool2d", "avg_pool2d")):
+
+            def after_work(library):
+                def seconds():
+                    times = []
+                    for _ in range(max(3, 20_000_000 // x.numel())):
+                        x.mul_(1)
+                        times.append(clock(lambda: getattr(library, kind)(x, *window)))
+                    return statistics.median(times)
+
+                return Timed(seconds)
+
+            check = lambda _: torch.equal(*(getattr(own, kind)(x, *window) for own in (croupier, functional)))
+            yield Race(
+                f"{kind}, {name}, {layout}", after_work(croupier), {"torch": after_work(functional)}, check, 0.95
+            )
 
 
 @benchmark
@@ -113,7 +130,7 @@ def sparse_pooling():
     def thinned(dense):
         return (dense * (torch.rand_like(dense) < 0.02)).flatten(1).to_sparse_csr()
 
-    for name, x, window in cases():
+    for name, x, window in cases(((48, 40, 30, 30), *SHAPES)):
         y, places = functional.max_pool2d(x, *window, return_indices=True)
 
         def route(grad, x, places):  # torch is given the maxima's places, as its forward pass saves them.

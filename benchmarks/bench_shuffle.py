@@ -38,7 +38,14 @@ def shuffle():
     shapes = (((10**7,), 5), ((4 * 10**6, 16), 4), ((10**6, 128), 2), ((1000,), 1), ((1000, 16), 1), ((50_000, 25), 1))
     for shape, target in shapes:
         x = matrix(*shape)
-        yield Race(label(x), lambda: croupier.shuffle(x, seed=0), shufflers(x), is_shuffle_of(x), target)
+        yield Race(
+            label(x),
+            lambda: croupier.shuffle(x, seed=0),
+            shufflers(x),
+            is_shuffle_of(x),
+            target,
+            limit=copies(x, np.ones_like(x)) if len(x) > 1000 else {},
+        )
     x = np.asfortranarray(matrix(10**6, 16))
     yield Race(f"{label(x)}, Fortran order", lambda: croupier.shuffle(x, seed=0), shufflers(x), is_shuffle_of(x), 1)
     for width in (3072, 150_528, 4_000_000):

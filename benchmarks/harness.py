@@ -1,13 +1,16 @@
-"""Timing contenders in turns, and printing the tables of docs/performance.md."""
+"""Timing contenders in turns, and printing and keeping the results."""
 
 import gc
+import json
 import statistics
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 BENCHMARKS: dict[str, Callable[[], Iterable[Any]]] = {}
+RESULTS = Path(__file__).parent.parent / ".benchmarks"
 
 TURN_SECONDS = 0.03  # A short call is repeated until a turn lasts this long.
 CASE_SECONDS = 1.5  # Turns go on for about this long...
@@ -38,6 +41,8 @@ class Race:
     """For a slow peer that does only a part of the work: how many times more the whole is."""
     choose: Callable[..., Any] = min
     """Where the peers are bounds that must all be met, `max` chooses the slowest."""
+    limit: dict[str, Callable[[], Any]] = field(default_factory=dict)
+    """The quickest of these does only what no implementation could avoid, such as a copy."""
 
 
 @dataclass
@@ -60,9 +65,12 @@ class Sweep:
 
 @dataclass
 class Timed:
-    """A peer in another process, which returns its own seconds so that its start-up does not count."""
+    """A call that returns its own seconds, so that what it does beside the work does not count."""
 
     seconds: Callable[[], float]
+
+    def __call__(self) -> None:
+        self.seconds()
 
 
 def clock(call: Callable[[], Any] | Timed, repeats: int = 1) -> float:
@@ -96,20 +104,23 @@ def duration(seconds: float) -> str:
     return f"{seconds / (size or 1e-9):.3g} {unit}".replace("1e+03", "1000")
 
 
-def race_cells(race: Race) -> list[str]:
+def race_cells(race: Race, result: dict[str, Any]) -> list[str]:
     if not race.check(race.ours()):
         raise AssertionError(f"{race.work}: croupier's result is wrong")
-    seconds = in_turns({"croupier": race.ours, **race.peers})
+    seconds = in_turns({"croupier": race.ours, **race.peers, **race.limit})
     ours = seconds.pop("croupier")
+    share = min((seconds.pop(name) for name in race.limit), default=0) / ours
     theirs, peer = race.choose((value * race.scale.get(name, 1), name) for name, value in seconds.items())
     ratio = theirs / ours
     target = "" if race.target is None else f"{race.target:g}x" + (" (short)" if round(ratio, 2) < race.target else "")
     if race.target == 1 and theirs < TINY_SECONDS:
         target = "within 10 µs" + " (short)" * (ours > theirs + 10e-6)
-    return [race.work, duration(ours), peer, duration(theirs), f"{ratio:.{0 if ratio > 100 else 2}f}x", target]
+    result |= {"peer": peer, "ratio": ratio, "share": share}
+    shown = f"{ratio:.{0 if ratio > 100 else 2}f}x"
+    return [race.work, duration(ours), peer, duration(theirs), shown, target, f"{share:.0%}" * bool(share)]
 
 
-def sweep_cells(sweep: Sweep) -> list[str]:
+def sweep_cells(sweep: Sweep, result: dict[str, Any]) -> list[str]:
     cells = [sweep.work, f"`{sweep.line}`"]
     for n in SIZES:
         ours, theirs, check = sweep.make(n)
@@ -117,22 +128,24 @@ def sweep_cells(sweep: Sweep) -> list[str]:
             raise AssertionError(f"{sweep.work}: croupier's result for {n} rows is wrong")
         seconds = in_turns({"ours": ours, "theirs": theirs}, 4)
         ratio = seconds["theirs"] / seconds["ours"]
+        result.setdefault("sizes", []).append(ratio)
         cells.append(f"{ratio:.1f}x" if ratio >= 0.995 else f"**{ratio:.2f}x**, {duration(seconds['ours'])}")
     return cells
 
 
-def figure_cells(figure: Figure) -> list[str]:
+def figure_cells(figure: Figure, result: dict[str, Any]) -> list[str]:
+    result["value"] = figure.value
     return [figure.work, figure.value, figure.target]
 
 
 def table(name: str, only: str = "") -> Iterable[str]:
     """Run a benchmark, and yield the lines of its Markdown tables as they are measured."""
     headers = {
-        Race: ["Work", "croupier", "Peer", "Its time", "Ratio", "Target"],
+        Race: ["Work", "croupier", "Peer", "Its time", "Ratio", "Target", "Share of the limit"],
         Figure: ["Work", "Measured", "Target"],
         Sweep: ["Work", "Beside", *(f"{count(n)} rows" for n in SIZES)],
     }
-    kind = None
+    kind, results = None, []
     for entry in BENCHMARKS[name]():
         if only not in entry.work:
             continue
@@ -141,8 +154,12 @@ def table(name: str, only: str = "") -> Iterable[str]:
             kind = type(entry)
             yield "| " + " | ".join(headers[kind]) + " |"
             yield "|" + "---|" * len(headers[kind])
-        cells = {Race: race_cells, Figure: figure_cells, Sweep: sweep_cells}[kind](entry)
+        results.append({"work": entry.work})
+        cells = {Race: race_cells, Figure: figure_cells, Sweep: sweep_cells}[kind](entry, results[-1])
         yield "| " + " | ".join(cells) + " |"
+    if not only:
+        RESULTS.mkdir(exist_ok=True)
+        (RESULTS / f"{name}.json").write_text(json.dumps(results), "utf-8")
 
 
 def drain(batches: Iterable[Any]) -> None:

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 
+import make_reference
 import pytest
 from helpers import ROOT
 
@@ -21,12 +22,14 @@ def blocks(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for language, code in blocks(page):
-        if language == "python":
-            exec(code, names)
-        for command in re.findall(r"(?m)^\$ (croupier .*)", code):
-            subprocess.run([sys.executable, "-m", *shlex.split(command)], check=True, capture_output=True)
+    script = "\n".join(code for language, code in blocks(page) if language == "python")
+    if "__main__" in script:  # Its workers must be able to import it.
+        (tmp_path / "script.py").write_text(script, "utf-8")
+        subprocess.run([sys.executable, "script.py"], check=True)
+    else:
+        exec(script, {})
+    for command in re.findall(r"(?m)^\$ (croupier .*)", page.read_text("utf-8")):
+        subprocess.run([sys.executable, "-m", *shlex.split(command)], check=True, capture_output=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -39,10 +42,16 @@ def test_links(page):
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-@pytest.mark.parametrize("name", croupier.__all__)
-def test_the_reference_has_each_signature(name):
-    public = getattr(croupier, name)
-    signature = inspect.signature(public)
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
-    assert f"`{name}{inspect.Signature(bare)}`" in (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert public.__doc__
+NAMES = [name for names in make_reference.SECTIONS.values() for name in names.split()]
+
+
+def test_the_reference_has_every_name_and_is_up_to_date():
+    assert {name for name in NAMES if "." not in name} == set(croupier.__all__)
+    assert make_reference.PAGE.read_text("utf-8") == make_reference.page(), "Run make docs."
+
+
+@pytest.mark.parametrize("name", sorted(set(NAMES) - set(make_reference.INHERITING)))
+def test_a_docstring_describes_each_argument_once(name):
+    public = make_reference.public(name)
+    described = [own for names in make_reference.described(public)[1] for own in names.split(", ")]
+    assert sorted(described) == sorted(inspect.signature(public).parameters)

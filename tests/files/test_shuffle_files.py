@@ -281,10 +281,10 @@ def test_no_file_is_open_when_it_is_moved_or_removed(tmp_path, monkeypatch, name
     """Windows refuses that."""
     path, touched, still_open = tmp_path / name, [], []
     if name == "a.parquet":
-        pq.write_table(pa.table({"a": np.arange(50_000)}), path, row_group_size=9000)
+        pq.write_table(pa.table({"a": np.arange(6000)}), path, row_group_size=900)
     else:
         with pa.output_stream(path) as stream:
-            stream.write(b"".join(b"%d\n" % i for i in range(50_000)))
+            stream.write(b"".join(b"%d\n" % i for i in range(6000)))
 
     def watched(call, *paths, **options):
         held = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]

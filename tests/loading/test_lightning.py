@@ -13,7 +13,7 @@ from with_lightning import make_trainer
 
 from croupier import BatchSampler, Loader, Ragged, from_chunks, permutation
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("forking")]
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 
 

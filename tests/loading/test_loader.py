@@ -137,7 +137,7 @@ def test_by_default_users_code_needs_no_locks():
 @pytest.mark.parametrize("workers", [None, 0, 2])
 @pytest.mark.parametrize("error", [KeyError, StopIteration])
 @pytest.mark.parametrize("where", ["transform", "collate_fn"])
-def test_an_error_comes_after_the_batches_before_it(where, error, workers):
+def test_an_error_comes_after_the_batches_before_it(where, error, workers, forking):
     def explode(batch):
         if batch[0] == 700:
             raise error("batch 700")
@@ -151,7 +151,7 @@ def test_an_error_comes_after_the_batches_before_it(where, error, workers):
     assert loader.state_dict()["dealt"] == [[1, 700]]
 
 
-def test_rng_depends_on_the_seed_the_epoch_and_the_position_alone():
+def test_rng_depends_on_the_seed_the_epoch_and_the_position_alone(forking):
     def draws(seed, workers):
         loader = Loader(np.arange(600), 2, seed=seed, num_workers=workers, transform=lambda batch, rng: rng.random())
         return list(loader.repeat(2))

@@ -133,6 +133,8 @@ def test_a_consumer_that_never_waits_is_held_back(cards):
 def test_other_devices_are_used_only_on_the_consumers_thread(monkeypatch, transform):
     to, users = torch.Tensor.to, set()
     monkeypatch.setattr(torch.Tensor, "to", lambda *given: users.add(threading.get_ident()) or to(*given), False)
-    with contextlib.closing(iter(c.Loader(X, 512, device="meta", num_workers=4, transform=transform))) as batches:
+    with contextlib.closing(
+        iter(c.Loader(X, 512, device="meta", num_workers=4, threads=True, transform=transform))
+    ) as batches:
         assert {batch.device.type for batch in batches} == {"meta"}
     assert users == {threading.get_ident()}

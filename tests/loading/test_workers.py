@@ -1,5 +1,6 @@
 """Worker processes: what they deliver, and how they seed, fail and end."""
 
+import ctypes
 import dataclasses
 import gc
 import multiprocessing
@@ -345,7 +346,10 @@ def test_without_room_or_anonymous_files_batches_still_come(lacking, monkeypatch
     def full(*arguments):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(os, lacking, full)
+    if lacking == "pwrite":
+        monkeypatch.setattr(os, "pwrite", full)
+    else:
+        monkeypatch.setattr(ctypes, "CDLL", lambda name: None)
     x = np.arange(3 * 10**6).reshape(30, -1)
     assert np.array_equal(np.concatenate(list(Loader(x, 4, transform=same, num_workers=2))), x)
 

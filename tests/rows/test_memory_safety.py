@@ -31,7 +31,7 @@ def values(batch):
 
 @pytest.mark.parametrize("can_hold", [True, False])
 @pytest.mark.parametrize(
-    "options", [{}, {"num_workers": 2, "transform": lambda batch: batch}], ids=["plain", "workers"]
+    "options", [{}, {"num_workers": 2, "threads": True, "transform": lambda batch: batch}], ids=["plain", "workers"]
 )
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
 def test_a_tensor_may_move_to_shared_memory_at_any_time(view, options, can_hold, monkeypatch):
@@ -128,7 +128,7 @@ TABLE = "pa.table({'x': pa.FixedSizeListArray.from_arrays(x.ravel(), 100)})"
         ("loader(pl.DataFrame(x))", "batch"),
         ("through_a_buffer", "batch"),
         ("croupier.batched(x, 20).__iter__", "batch"),
-        ("croupier.shuffled(torch.from_numpy(x)).__iter__", "batch"),
+        ("croupier.shuffled(torch.from_numpy(x).view(-1, 1000)).__iter__", "batch"),
     ],
 )
 def test_one_batch_in_a_hundred_keeps_little_else_alive(epoch, part):

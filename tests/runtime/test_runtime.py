@@ -67,7 +67,8 @@ def test_a_forked_child_can_shuffle_and_go_on_with_a_pass():
         x = np.arange(2_000_000)
         wanted = croupier.shuffle(x, seed=(0, 0))
         for transform in (None, lambda batch: time.sleep(0.003) or batch):
-            batches = iter(croupier.Loader(x, 50_000, shuffle=True, seed=0, transform=transform, num_workers=2))
+            options = {"transform": transform, "num_workers": 2, "threads": True}
+            batches = iter(croupier.Loader(x, 50_000, shuffle=True, seed=0, **options))
             first = next(batches)
             child = os.fork()
             good = np.array_equal(np.concatenate([first, *batches]), wanted)

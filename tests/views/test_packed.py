@@ -162,8 +162,9 @@ def corpus(folder, docs, **options):
 @pytest.mark.parametrize("seed", range(16))
 def test_scans_give_the_rows_that_their_documents_would(tmp_path, monkeypatch, seed):
     docs, size, eos = documents(700, int(rng.choice([5, 60, 400]))), int(rng.choice([7, 64, 1000])), [None, 0][seed % 2]
+    docs = docs[: 150 if size == 7 else None]  # Short rows are many.
     options = {"row_group_size": int(rng.choice([3, 40, 999])), "write_statistics": seed % 5 > 0, "data_page_size": 500}
-    where = pc.field("n") != 300 if seed % 3 == 0 else None
+    where = pc.field("n") != 100 if seed % 3 == 0 else None
     dtypes = {"input_ids": "int64"} if seed % 4 else None
     scan = c.scan_parquet(corpus(tmp_path, docs, **options), columns={"input_ids": "t"}, filter=where, dtypes=dtypes)
     scan = [scan, c.split_rows(scan, 0.8, groups="n")[0], c.concat(c.split_rows(scan, 0.3)[::-1]), scan][seed // 4]

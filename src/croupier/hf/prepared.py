@@ -13,8 +13,13 @@ def prepare(accelerator: Any, loader: Loader, *, evaluation: bool = False) -> Pr
     """Return what to iterate in place of `loader`: this rank's batches, as tensors on the accelerator's device.
 
     In training, `accelerator.accumulate` syncs on an epoch's last batch, and `save_state` and `load_state` cover the
-    loader. With `evaluation=True` the loader does not move and is not saved, and on several ranks the last step is
-    filled with repeats, which `gather_for_metrics` trims.
+    loader.
+
+    Args:
+        accelerator: Accelerate's `Accelerator`.
+        loader: a `Loader`, which gets the accelerator's ranks.
+        evaluation: do not move or save the loader. On several ranks the last step is filled with repeats, which
+            `gather_for_metrics` trims.
     """
     if not hasattr(accelerator, "gradient_state"):
         raise TypeError(

@@ -38,11 +38,12 @@ class Loader:
         shuffle: deal epoch `e` in the order `permutation(n, seed=(*seed, e))`.
         seed: a non-negative int or a tuple of them. `None` draws one, or adopts that of a loaded state.
         drop_last: leave out the rows that do not fill a step.
-        weights: one for each row. An epoch is then `n` draws with replacement.
-        collate_fn: makes a batch from a list of rows.
+        weights: one for each row. An epoch is then `n` draws with replacement. It implies `shuffle`.
+        collate_fn: makes a batch from a list of rows. By default lists of items go to `collate`, and arrays need none.
         transform: applied to each batch, ahead of the consumer. If it has a parameter named `rng`, that gets a NumPy
             generator that depends only on the seed, the epoch and the batch's position.
-        device: deliver tensors on this device. `None` keeps the data's own kind.
+        device: deliver tensors on this device; tables become dicts, and text passes through. `None` keeps the data's
+            own kind.
         num_workers: the processes that run your code: a dataset's methods, `mapped`, `collate_fn` and `transform`.
             They seed `random`, NumPy and torch for each batch. With none of your code they are threads. 0 prepares
             batches on the caller's thread. By default gathers use all cores, `transform` gets one thread, and a
@@ -52,7 +53,7 @@ class Loader:
         distributed: `True` gives each rank of torch.distributed its own rows; `False` gives it all rows.
         rank, world_size: the same, without torch.distributed.
         even_steps: give all ranks the same number of steps.
-        memory: for Parquet and streams, the budget of each rank.
+        memory: for Parquet and streams, the budget of each rank: bytes, or text such as "512MiB" or "2GB".
         interleave: for Parquet that does not fit `memory`, the least number of places that each window draws its rows
             from. More mix better and are slower to read. By default there are as many as are cheap.
         lengths: each row's length, or the name of a column of lengths or of sequences. A batch then has rows of similar
@@ -121,6 +122,7 @@ class Loader:
 
     @property
     def batch_size(self) -> int:
+        """This is the number of rows in a full batch, on each rank."""
         return self._batch_size
 
     @property
@@ -130,7 +132,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch in progress, or else the one that the next pass deals."""
+        """This is the epoch in progress, or else the one that the next pass deals."""
         return self._cursor.epoch()
 
     @property

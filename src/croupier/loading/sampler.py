@@ -44,8 +44,14 @@ class _StepLoader(Loader):
 class BatchSampler:
     """A `BatchSampler` lists the row numbers of a `Loader`'s batches, for `DataLoader(dataset, batch_sampler=...)`.
 
-    The arguments are the Loader's. A DataLoader reads ahead of its consumer, so the sampler cannot know what has been
-    used: it has no state, and takes its position from `set_epoch`, or else from a Lightning trainer.
+    A DataLoader reads ahead of its consumer, so the sampler cannot know what has been used: it has no state, and takes
+    its position from `set_epoch`, or else from a Lightning trainer.
+
+    Args:
+        n: the number of rows.
+        batch_size, shuffle, seed, drop_last, weights, max_tokens: as for a `Loader`.
+        distributed, rank, world_size, even_steps: as for a `Loader`.
+        lengths: each row's length, for batches of rows of similar length.
     """
 
     def __init__(

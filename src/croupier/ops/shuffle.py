@@ -29,9 +29,12 @@ def permutation(n: int, *, seed: Seed | None = None, device: None = None) -> NDA
 @overload
 def permutation(n: int, *, seed: Seed | None = None, device: str | torch.device) -> torch.Tensor: ...
 def permutation(n: int, *, seed: Seed | None = None, device: Any = None) -> Any:
-    """Return the numbers from 0 to `n - 1` in random order: an int64 array, or a tensor on `device`.
+    """Return the numbers from 0 to `n - 1` in random order, the same on every machine and device and in every release.
 
-    A seed gives the same order on every machine and device, and in every release. `None` draws a fresh one.
+    Args:
+        n: how many numbers.
+        seed: a non-negative int or a tuple of them. `None` draws one.
+        device: give a tensor on this device, in place of an int64 array.
     """
     order = _whole_order(check_int("n", n, 0, MAX_LENGTH), seed)
     if device is None:
@@ -58,10 +61,13 @@ def take[Data: Container](data: Data, indices: Any, *, out: Data | None = None) 
 @overload
 def take(data: Any, indices: Any, *, out: Any = None) -> Any: ...
 def take(data: Any, indices: Any, *, out: Any = None) -> Any:
-    """Return a copy of the rows of `data` at `indices`, in a container of the same kind.
+    """Return a copy of some rows, in a container of the same kind.
 
-    `indices` is a sequence of integers, a slice or a `Permutation`; negative ones count from the end. With `out`,
-    the rows are written there and `out` is returned.
+    Args:
+        data: any container of rows, or a view.
+        indices: a sequence of integers, a slice or a `Permutation`. Negative ones count from the end.
+        out: where to write the rows, which is then returned: a writable array, tensor or list, or a structure of them,
+            with the result's shape and dtype.
     """
     rows = rows_of(data)
     if rows.on_gpu and out is None and is_tensor(data) and _is_index_tensor(indices, data):
@@ -85,10 +91,12 @@ def shuffle[Data: Container](data: Data, *, seed: Seed | None = None, out: Data 
 @overload
 def shuffle(data: Any, *, seed: Seed | None = None, out: Any = None) -> Any: ...
 def shuffle(data: Any, *, seed: Seed | None = None, out: Any = None) -> Any:
-    """Return a copy of `data` with its rows in random order; `data` itself does not change.
+    """Return a copy of `data` with its rows in random order: `take(data, permutation(len(data), seed=seed))`.
 
-    The result equals `take(data, permutation(len(data), seed=seed))`. With `out`, the rows are written there and
-    `out` is returned. `out=data` shuffles in place, with about one bit a row of extra memory.
+    Args:
+        data: any container of rows, or a view.
+        seed: a non-negative int or a tuple of them. `None` draws one.
+        out: as for `take`. `out=data` shuffles in place, with about one bit a row of extra memory.
     """
     rows = rows_of(data)
     if out is None:

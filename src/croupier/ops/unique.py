@@ -69,12 +69,19 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    """Return the distinct elements of an array or tensor, or with `axis` its distinct slices, as `np.unique` does.
+    """Return the distinct elements of an array or tensor, as `np.unique` does.
 
-    With any `return_` flag the result is a tuple: the values, then the first index of each, the inverse, and the
-    counts, as asked. `sorted=False` gives the values in their order of first appearance.
+    With any `return_` flag the result is a tuple: the values, and then what is asked for, in the order below.
 
-    Of a scan with one column, it gives the values there or in its lists, less the nulls, and can give their counts.
+    Args:
+        x: an array, a tensor or a list. Of a scan with one column, it gives the values there or in its lists, less the
+            nulls, and can give their counts.
+        return_index: also give where each value first appears.
+        return_inverse: also give each element's place among the values.
+        return_counts: also give how often each value appears.
+        axis: find the distinct slices along this axis.
+        equal_nan: count all NaNs as one value.
+        sorted: `False` gives the values in their order of first appearance.
     """
     wanted = Wanted(bool(return_index), bool(return_inverse), bool(return_counts))
     result: tuple[Any, ...]

@@ -26,7 +26,11 @@ def _expanded(n: int, key: int) -> Array:
 class Permutation(Order):
     """A `Permutation` is `permutation(n, seed=seed)`, evaluated only where you look, in constant memory.
 
-    `p[i]` is an int; `p[a:b]` and `p[indices]` are int64 arrays. `n` may be as large as 2**62.
+    `p[i]` is an int; `p[a:b]` and `p[indices]` are int64 arrays.
+
+    Args:
+        n: its length, up to 2**62.
+        seed: a non-negative int or a tuple of them. `None` draws one.
     """
 
     def __init__(self, n: int, seed: Seed | None = None) -> None:

@@ -29,10 +29,12 @@ class ListOfRows(list[Any]):
 def collate(rows: Iterable[Any]) -> Any:
     """Stack rows into one batch.
 
-    Numbers, arrays and lists of numbers become a NumPy array, and tensors a tensor. Tuples, dicts and dataclasses
-    keep their structure, with each field collated, and a list of fields such as `[image, label]` becomes a tuple.
-    Anything else, such as text, stays a list. No value is rounded: rows whose types have no exact common type are an
-    error.
+    Numbers, arrays and lists of numbers become a NumPy array, and tensors a tensor. Tuples, dicts and dataclasses keep
+    their structure, with each field collated, and a list of fields such as `[image, label]` becomes a tuple. Anything
+    else, such as text, stays a list. No value is rounded: rows whose types have no exact common type are an error.
+
+    Args:
+        rows: the rows, all of one structure.
     """
     return collate_into(rows if isinstance(rows, list) else list(rows), FRESH)
 
@@ -45,7 +47,11 @@ def collate_into(rows: list[Any], allocator: Allocator) -> Any:
 
 
 def unbatch(batch: Any) -> list[Any]:
-    """Return the rows of a batch as a list, which undoes `collate`."""
+    """Return the rows of a batch as a list, which undoes `collate`.
+
+    Args:
+        batch: any container of rows.
+    """
     return list(rows_of(batch).each())
 
 

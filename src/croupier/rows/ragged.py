@@ -16,8 +16,11 @@ from croupier.runtime.optional import is_tensor
 class Ragged(NamedTuple):
     """A `Ragged` holds rows of varying length: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
-    In a batch, `offsets` is int64, starts at 0 and ends at `len(values)`, as `EmbeddingBag(include_last_offset=True)`
-    and `torch.nested.nested_tensor_from_jagged` expect.
+    Args:
+        values: an array or tensor with all the rows end to end.
+        offsets: where each row starts, and then where the last ends. In a batch they are int64, from 0 to
+            `len(values)`, as `EmbeddingBag(include_last_offset=True)` and `torch.nested.nested_tensor_from_jagged`
+            expect.
     """
 
     values: Any

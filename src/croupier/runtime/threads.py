@@ -19,7 +19,11 @@ _local = threading.local()
 
 
 def set_num_threads(n: int | None) -> None:
-    """Use at most `n` threads for each operation, the caller's included. `None` restores the default."""
+    """Set how many threads each operation may use. No result depends on it.
+
+    Args:
+        n: the most threads, the caller's included. `None` restores the default.
+    """
     global _chosen
     _chosen = None if n is None else check_int("n", n, 1)
 

@@ -96,7 +96,14 @@ class Batched(View):
 def batched(
     data: Any, batch_size: int, *, drop_last: bool = False, collate_fn: Callable[[list[Any]], Any] | None = None
 ) -> Batched:
-    """Return a view whose item `i` is batch `i` of `data`. `collate_fn` makes a batch from a list of rows."""
+    """Return a view whose item `i` is batch `i` of `data`.
+
+    Args:
+        data: any container of rows, or a view.
+        batch_size: the rows in a batch.
+        drop_last: leave out a last batch that is short.
+        collate_fn: makes a batch from a list of rows.
+    """
     view = Batched(
         rows_of(data), check_int("batch_size", batch_size, 1), check_bool("drop_last", drop_last), collate_fn
     )

@@ -102,6 +102,10 @@ def parts_of(datasets: Any) -> list[Any]:
 
 
 def concat(datasets: Iterable[Any]) -> Any:
-    """Return a view of data sets end to end. Their rows must have the same types and shapes. Scans give a scan."""
+    """Return a view of data sets end to end.
+
+    Args:
+        datasets: data sets whose rows have the same types and shapes, or scans whose batches do. Scans give a scan.
+    """
     parts = parts_of(datasets)
     return ConcatScan(parts) if isinstance(parts[0], Scan) else Concat(parts)

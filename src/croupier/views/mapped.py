@@ -41,9 +41,12 @@ class Mapped(Computed):
 
 
 def mapped(data: Any, fn: Callable[[Any], Any], *, batched: bool = False) -> Mapped:
-    """Return a view whose item `i` is `fn(data[i])`, computed whenever it is read.
+    """Return a view whose item `i` is `fn(data[i])`.
 
-    With `batched`, `fn` gets many rows at a time, and returns as many.
+    Args:
+        data: any container of rows, or a view.
+        fn: is called whenever a row is read.
+        batched: give `fn` many rows at a time, for which it returns as many.
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function, but got {fn!r:.80}.")

@@ -21,7 +21,15 @@ from croupier.views.subset import Subset, listed
 
 
 def sample(data: Any, n: int, *, replace: bool = False, weights: Any = None, seed: Seed | None = None) -> Subset:
-    """Return a view of `n` random rows. With `weights`, each draw picks a row in proportion to its weight."""
+    """Return a view of random rows.
+
+    Args:
+        data: any container of rows, or a view.
+        n: how many rows.
+        replace: let a row be drawn more than once.
+        weights: one for each row. Each draw then picks a row in proportion to its weight.
+        seed: a non-negative int or a tuple of them. `None` draws one.
+    """
     rows, n, key = rows_of(data), check_int("n", n, 0, MAX_LENGTH), seed_tuple(seed)
     replace = check_bool("replace", replace)
     chances = None if weights is None else checked_weights(weights, rows.length)
@@ -61,7 +69,14 @@ def _rebalanced(data: Any, labels: Any, seed: Seed | None, name: str, sizes: Cal
 
 
 def oversample(data: Any, labels: Any, *, ratio: float = 1.0, seed: Seed | None = None) -> Subset:
-    """Return a shuffled view with every row, and repeats that bring each class up to `ratio` times the largest."""
+    """Return a shuffled view with every row, and repeats of the smaller classes' rows.
+
+    Args:
+        data: any container of rows, or a view.
+        labels: an array or a column's name, or several of either, whose combinations are then the classes.
+        ratio: bring each class up to this share of the largest's rows.
+        seed: a non-negative int or a tuple of them. `None` draws one.
+    """
     if not (isinstance(ratio, int | float | np.floating) and 0 < ratio <= 1):
         raise ValueError(f"ratio must be above 0 and at most 1, but got {ratio!r}.")
     exact = Fraction(str(float(ratio)))
@@ -71,5 +86,9 @@ def oversample(data: Any, labels: Any, *, ratio: float = 1.0, seed: Seed | None 
 
 
 def undersample(data: Any, labels: Any, *, seed: Seed | None = None) -> Subset:
-    """Return a shuffled view in which each class has as many rows, chosen at random, as the smallest."""
+    """Return a shuffled view in which each class has as many rows, chosen at random, as the smallest.
+
+    Args:
+        data, labels, seed: as for `oversample`.
+    """
     return _rebalanced(data, labels, seed, "undersample", lambda counts: np.full_like(counts, counts.min()))

@@ -62,16 +62,18 @@ def _sizes(sizes: Any, n: int) -> tuple[list[int], bool]:
 def split_rows(
     data: Any, sizes: Any, *, shuffle: bool = False, seed: Seed | None = None, stratify: Any = None, groups: Any = None
 ) -> tuple[Any, ...]:
-    """Return views that share out the rows of `data`.
-
-    Args:
-        sizes: counts or fractions, one for each split. A single one means itself and the rest.
-        shuffle: choose rows at random, by `seed`. Otherwise earlier rows go to earlier splits.
-        stratify: labels, or a column's name, or several of either. Each class is split in the same proportions.
-        groups: the same. Rows with one label stay together, so sizes are only approximate.
+    """Return a tuple of views that share out the rows of `data`.
 
     A scan gives scans. It takes no `stratify`, and its `groups` are columns, which are split by a hash of their values
     and of `seed`, so that a key keeps its side when files are added.
+
+    Args:
+        data: any container of rows, a view or a scan.
+        sizes: counts or fractions, one for each split. A single one means itself and the rest.
+        shuffle: choose rows at random. Otherwise earlier rows go to earlier splits.
+        seed: a non-negative int or a tuple of them. `None` draws one.
+        stratify: labels, or a column's name, or several of either. Each class is split in the same proportions.
+        groups: the same. Rows with one label stay together, so sizes are only approximate.
     """
     if isinstance(data, Scan):
         return _split_scan(data, sizes, ScanAssignment(data, "split", shuffle, seed, stratify, groups))
@@ -99,7 +101,12 @@ def _around(assignment: Assignment | ScanAssignment, fold: int) -> Fold:
 def kfolds(
     data: Any, k: int = 5, *, shuffle: bool = False, seed: Seed | None = None, stratify: Any = None, groups: Any = None
 ) -> Folds:
-    """Return `k` (train, valid) pairs of views that validate each row once. The options are those of `split_rows`."""
+    """Return (train, valid) pairs of views that validate each row once.
+
+    Args:
+        k: the number of pairs.
+        data, shuffle, seed, stratify, groups: as for `split_rows`.
+    """
     rows, k = data if isinstance(data, Scan) else rows_of(data), check_int("k", k, 2)
     if k > (length := len(rows) if isinstance(rows, Scan) else rows.length):
         raise ValueError(f"k must be at most the number of rows, {length}, but got {k}.")
@@ -128,7 +135,12 @@ def _leaving_out(rows: Rows, p: int, fold: int) -> Fold:
 
 
 def leave_p_out(data: Any, p: int = 1) -> Folds:
-    """Return a (train, valid) pair for each block of `p` consecutive rows. The last block may be shorter."""
+    """Return a (train, valid) pair of views for each block of consecutive rows.
+
+    Args:
+        data: any container of rows, or a view.
+        p: the rows in a block. The last block may be shorter.
+    """
     rows, p = rows_of(data), check_int("p", p, 1)
     if p >= rows.length:
         raise ValueError(
@@ -142,7 +154,13 @@ def _up_to(rows: Rows, first: int, size: int, gap: int, fold: int) -> Fold:
 
 
 def time_folds(data: Any, k: int = 5, *, gap: int = 0) -> Folds:
-    """Return `k` pairs that validate on one of the last `k` blocks, and train on all rows up to `gap` before it."""
+    """Return (train, valid) pairs of views, each of which validates on a block and trains on the rows before it.
+
+    Args:
+        data: rows in the order of time.
+        k: the number of pairs, whose blocks are the last `k`.
+        gap: the rows to leave out before each block.
+    """
     rows, k, gap = rows_of(data), check_int("k", k, 1), check_int("gap", gap)
     size = rows.length // (k + 1)
     first = rows.length - k * size

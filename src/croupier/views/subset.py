@@ -91,7 +91,12 @@ def listed(rows: Rows, indices: Array, name: str, drawn: bool = False) -> Subset
 
 
 def subset(data: Any, indices: Any) -> Subset:
-    """Return a view of the rows of `data` chosen by indices, a slice, a mask or a `Permutation`. It has `.indices`."""
+    """Return a view of some rows, which has their numbers as `.indices`.
+
+    Args:
+        data: any container of rows, or a view.
+        indices: integers, a slice, a mask or a `Permutation`.
+    """
     rows = rows_of(data)
     if isinstance(indices, slice):
         indices = range(rows.length)[indices]
@@ -116,7 +121,10 @@ def subset(data: Any, indices: Any) -> Subset:
 def shuffled(data: Any, *, seed: Seed | None = None) -> View:
     """Return a view of `data` in the order `permutation(len(data), seed=seed)`.
 
-    Of a batched view, it is a view of batches of the same size, whose rows are dealt anew.
+    Args:
+        data: any container of rows, or a view. A batched view gives batches of the same size, whose rows are dealt
+            anew.
+        seed: a non-negative int or a tuple of them. `None` draws one.
     """
     rows = rows_of(data)
     if isinstance(rows, Batched):
@@ -128,9 +136,12 @@ def shuffled(data: Any, *, seed: Seed | None = None) -> View:
 
 
 def filtered(data: Any, predicate: Callable[[Any], Any], *, batched: bool = False) -> Subset:
-    """Return a view of the rows for which `predicate` is true. It is called now, on each row.
+    """Return a view of the rows for which `predicate` is true.
 
-    With `batched`, it gets many rows at a time, and returns a mask.
+    Args:
+        data: any container of rows, or a view.
+        predicate: is called now, on each row.
+        batched: give `predicate` many rows at a time, for which it returns a mask.
     """
     rows = rows_of(data)
     if not batched:
@@ -151,9 +162,12 @@ def filtered(data: Any, predicate: Callable[[Any], Any], *, batched: bool = Fals
 
 
 def grouped(data: Any, labels: Any) -> dict[Any, Any]:
-    """Return a view of each label's rows, with the labels in sorted order. `labels` is an array or a column's name.
+    """Return a dict from each label to a view of its rows, with the labels in sorted order.
 
-    Of a scan, it is a column's name, and the views are scans.
+    Args:
+        data: any container of rows, a view, or a scan, which gives scans.
+        labels: an array or a column's name, or several of either, whose combinations are then the classes. A scan takes
+            only names.
     """
     if isinstance(data, Scan):
         return classes_of_scan(data, labels)

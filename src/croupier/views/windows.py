@@ -76,8 +76,12 @@ class Windows(Computed):
 def windows(data: Any, size: int, *, stride: int = 1, groups: Any = None) -> View:
     """Return a view whose item `i` is the rows from `i * stride` to `i * stride + size`. Only whole windows count.
 
-    `groups` is labels, or a column's name, or several of either. Each label's rows, in their order, then have windows
-    of their own, and a label with fewer than `size` rows has none.
+    Args:
+        data: any container of rows, or a view.
+        size: the rows in a window.
+        stride: the distance between the windows' first rows.
+        groups: labels, or a column's name, or several of either. Each label's rows, in their order, then have windows
+            of their own, and a label with fewer than `size` rows has none.
     """
     rows = rows_of(data)
     size, stride = check_int("size", size, 1), check_int("stride", stride, 1)

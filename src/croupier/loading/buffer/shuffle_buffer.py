@@ -63,9 +63,11 @@ class ShuffleBuffer:
         return self._size
 
     def can_add(self) -> bool:
+        """Return whether the buffer takes another chunk."""
         return self._size < self.capacity and not self._finished
 
     def can_retrieve(self) -> bool:
+        """Return whether the buffer has a batch to give."""
         return self._size >= (1 if self._finished else self.min_after_retrieve + self.batch_size)
 
     def add_many(self, chunk: Any) -> None:

@@ -27,9 +27,10 @@ class Stream(NamedTuple):
 def from_chunks(make_chunks: Callable[[int], Iterable[Any]], *, length: int | None = None) -> Stream:
     """Return a stream as data for a `Loader`, which shuffles it through a buffer within its `memory`.
 
-    `make_chunks(epoch)` yields containers of rows, all of one type and with the same columns. It must yield the same
-    ones whenever it gets the same epoch, since a resume replays it. `length`, the number of rows, gives the
-    loader its `len`.
+    Args:
+        make_chunks: a function of the epoch that yields containers of rows, all of one type and with the same columns.
+            It must yield the same ones whenever it gets the same epoch, since a resume replays it.
+        length: the number of rows, which gives the loader its `len`.
     """
     if not callable(make_chunks):
         raise TypeError(

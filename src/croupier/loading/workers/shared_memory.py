@@ -1,6 +1,5 @@
 """Memory that one process writes and another reads, in a file with no name, which cannot outlive them."""
 
-import contextlib
 import ctypes
 import math
 import mmap
@@ -19,6 +18,7 @@ from croupier.runtime.memory import MOST_KEPT_BYTES, Allocator, Array, address
 LEAST_SHARED = 1 << 14
 """Fewer bytes than this go through the pipe, and so get memory of their own."""
 
+_CLOSE_ON_EXEC = 1
 _LEAST_FILE_BYTES = 1 << 26
 _MESSAGES_IN_USE = 5  # Some are on their way, one is being dealt, and the consumer may still hold the one before.
 
@@ -30,10 +30,13 @@ def new_file() -> Connection | None:
     """
     if sys.platform == "win32":
         return None
-    with contextlib.suppress(AttributeError, OSError):
-        return Connection(os.memfd_create("croupier"))
-    with tempfile.TemporaryFile() as file:
-        return Connection(os.dup(file.fileno()))
+    # Portable builds of Python lack `os.memfd_create`, even where the system has it.
+    if (create := getattr(ctypes.CDLL(None), "memfd_create", None)) and (
+        file := create(b"croupier", _CLOSE_ON_EXEC)
+    ) >= 0:
+        return Connection(file)
+    with tempfile.TemporaryFile() as on_disk:
+        return Connection(os.dup(on_disk.fileno()))
 
 
 class Block(NamedTuple):

@@ -80,7 +80,19 @@ def max_pool2d[Images](
     relu: bool = False,
     image_shape: Shape | None = None,
 ) -> Images:
-    """Return each window's maximum, as torch does, in the kind and layout of `x`. `relu` raises it to at least 0."""
+    """Return each window's maximum, as torch does, in the kind and layout of `x`.
+
+    Args:
+        x: images of float16, bfloat16, float32 or float64, as an array or tensor: (N, C, H, W) in either layout, or (C,
+            H, W).
+        kernel_size: the window's height and width, or one number for both, as for the other sizes.
+        stride: the distance between windows. By default it is `kernel_size`.
+        padding: the pixels added on each side, at most half a window.
+        dilation: the distance between a window's pixels.
+        ceil_mode: round the output's size up, so that a last window may be partial.
+        relu: raise each maximum to at least 0.
+        image_shape: the (C, H, W) of an `x` that is an N × (C·H·W) matrix: dense, SciPy CSR or torch CSR.
+    """
     return _forward(
         x, window(kernel_size, stride, padding, dilation, ceil_mode), True, check_bool("relu", relu), image_shape
     )
@@ -99,7 +111,13 @@ def max_pool2d_backward(
     image_shape: Shape | None = None,
     sparse: bool | None = None,
 ) -> Any:
-    """Return the gradient of `max_pool2d` with respect to `x`. It is CSR if `grad` is, or as `sparse` says."""
+    """Return the gradient of `max_pool2d` with respect to `x`.
+
+    Args:
+        grad: the gradient of the maxima, dense or as a CSR matrix with a row for each image.
+        x, kernel_size, stride, padding, dilation, ceil_mode, relu, image_shape: as in the forward pass.
+        sparse: whether to return a CSR matrix. By default it is one if `grad` is.
+    """
     if x is None:
         raise TypeError("x must be the input of the forward pass, but is None.")
     return _backward(
@@ -122,7 +140,12 @@ def avg_pool2d[Images](
     count_include_pad: bool = True,
     image_shape: Shape | None = None,
 ) -> Images:
-    """Return the average of each window, as torch gives it, in the kind and layout of `x`."""
+    """Return the average of each window, as torch does, in the kind and layout of `x`.
+
+    Args:
+        x, kernel_size, stride, padding, ceil_mode, image_shape: as for `max_pool2d`.
+        count_include_pad: count the padding's zeros in each average.
+    """
     return _forward(x, window(kernel_size, stride, padding, 1, ceil_mode, count_include_pad), False, False, image_shape)
 
 
@@ -137,7 +160,14 @@ def avg_pool2d_backward(
     count_include_pad: bool = True,
     sparse: bool | None = None,
 ) -> Any:
-    """Return `avg_pool2d`'s gradient for inputs of `image_shape`. It is CSR if `grad` is, or as `sparse` says."""
+    """Return the gradient of `avg_pool2d` with respect to its input.
+
+    Args:
+        grad: the gradient of the averages, dense or as a CSR matrix with a row for each image.
+        image_shape: the (C, H, W) of the input.
+        kernel_size, stride, padding, ceil_mode, count_include_pad: as in the forward pass.
+        sparse: whether to return a CSR matrix. By default it is one if `grad` is.
+    """
     if image_shape is None:
         raise TypeError("image_shape must be the (channels, height, width) of the forward pass's input, but is None.")
     return _backward(
