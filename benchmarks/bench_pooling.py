@@ -106,7 +106,7 @@ def other_pooling():
 @benchmark
 def busy_pooling():
     """In training, pooling follows a torch operation, whose threads then still spin on the other cores."""
-    for name, images, window in cases((*SHAPES, (16, 128, 56, 56))):
+    for name, images, window in cases((*SHAPES, (16, 128, 56, 56), (16, 3, 224, 224), (32, 8, 56, 56))):
         for (layout, x), kind in itertools.product(layouts(images), ("max_pool2d", "avg_pool2d")):
 
             def after_work(library):

@@ -122,6 +122,6 @@ def scan_others():
         ("a mix of two classes", user_clicks(), "croupier.mix(croupier.grouped(scan, 'label').values(), [3, 1])"),
         ("a split by user", user_clicks(), "croupier.split_rows(scan, 0.9, groups='user')[0]"),
     ):
-        base = min(peak("scan", parquet_set(8000, varied=True), 1 << 20) for _ in range(2))
+        base = min(peak(view, user_clicks(8000), 1 << 20) for _ in range(2))
         grown = peak(view, folder, 1 << 27) - base
         yield Figure(f"Peak of {work}, memory=128 MiB", f"{grown / (1 << 27):.2f} × `memory`", "1.5, and a page")

@@ -134,7 +134,7 @@ def odd_parquet_set(kind, compression="snappy"):
 
 def user_clicks(rows=4_000_000):
     """Clicks of which 3% are positive, with a user's name out of a million, in 32 row groups."""
-    folder, rng = scratch() / "user-clicks", np.random.default_rng(0)
+    folder, rng = scratch() / f"user-clicks-{rows}", np.random.default_rng(0)
     if not folder.exists():
         folder.mkdir()
         for file, ids in enumerate(np.array_split(np.arange(rows), 4)):

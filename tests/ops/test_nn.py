@@ -15,7 +15,8 @@ MODULES = [
 
 @pytest.fixture(autouse=True)
 def _our_kernels_at_any_size(monkeypatch):
-    monkeypatch.setattr(c.nn, "_LEAST_PLANAR", 0)
+    monkeypatch.setattr(c.nn, "_LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(c.nn, "is_quicker_in_torch", lambda x, maximum: False)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 9, 8), (3, 9, 8)])

@@ -17,7 +17,7 @@ rng = np.random.default_rng(0)
 @pytest.fixture(autouse=True)
 def own_kernels(monkeypatch):
     """Small tensors would go to torch, which is the reference."""
-    monkeypatch.setattr("croupier.ops.pooling.functions._SMALL_CHANNELS_LAST", 0)
+    monkeypatch.setattr("croupier.ops.pooling.functions._goes_to_torch", lambda x, maximum: False)
 
 
 def random_case(maximum, large=False, shape=None):

@@ -22,7 +22,7 @@ class Encoder:
         self, writer: Writer, chunk_bytes: int, record_bytes: int, budget: ShuffleBudget, folder: Path
     ) -> None:
         """Size the chunks from these arguments alone, so that any number of threads writes the same bytes."""
-        self.writer, self.folder = writer, folder
+        self.writer, self.folder, self._budget = writer, folder, budget
         self._bytes, self._rows = chunk_bytes, max(1, chunk_bytes // max(1, record_bytes))
         self._most_threads = budget.memory // (4 * chunk_bytes)  # A chunk is held twice while it is encoded.
 
@@ -44,4 +44,6 @@ class Encoder:
                 del rows, span
 
     def _encode(self, rows: Rows, span: Span, allocator: Allocator) -> tuple[int, Any]:
-        return len(span), self.writer.encode(rows.take(span, allocator), allocator)
+        encoded = self.writer.encode(rows.take(span, allocator), allocator)
+        self._budget.trim()
+        return len(span), encoded

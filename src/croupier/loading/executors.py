@@ -15,7 +15,7 @@ from croupier.runtime.prefetch import Prefetcher
 from croupier.runtime.threads import get_num_threads, serially
 
 # Batches are gathered a slab at a time, so that Python and the threads' handshake run once a slab.
-SLAB_BYTES = 1 << 22
+SLAB_BYTES = 1 << 23
 _SLAB_ROWS = 1 << 16
 _LEAF_BYTES = 1 << 16  # With many columns, a slab grows until each column's gather is worth its call.
 _GPU_SCALE = 8  # A GPU gathers this much more in the time that a launch takes.
@@ -37,7 +37,7 @@ class Executor:
     def batches_per_slab(self, rows: Rows) -> int:
         batch_bytes, scale = max(1, rows.row_bytes * self._batch_size), _GPU_SCALE if rows.on_gpu else self._scale
         slabs = self._depth + 2  # One is being dealt, and the consumer may still hold a batch of the one before.
-        slab_bytes = min(self._room // slabs, max(scale * SLAB_BYTES, rows.leaves * _LEAF_BYTES))
+        slab_bytes = min(self._room // slabs, max(max(1, scale // 2) * SLAB_BYTES, rows.leaves * _LEAF_BYTES))
         count = max(1, min(slab_bytes // batch_bytes, scale * _SLAB_ROWS // self._batch_size, self._most_batches()))
         self._plan.pool.spare = max(self._plan.pool.spare, slabs * count * batch_bytes * 5 // 4)
         return count

@@ -191,18 +191,24 @@ def _stack_exactly(rows: Sequence[Any], name: str) -> Array:
 
 
 def _stack_tensors(rows: Sequence[Any], name: str, allocator: Allocator) -> Any:
-    if len(dtypes := {getattr(row, "dtype", type(row)) for row in rows}) > 1:
-        raise TypeError(f"Each {name} must have one dtype, but there are {sorted(map(str, dtypes))}. Convert them.")
     torch, first, out = sys.modules["torch"], rows[0], None
     if allocator.budgeted and _is_plain(first) and first.nbytes >= _LEAST_PLACED_BYTES and all(map(_is_plain, rows)):
         room = allocator.empty((len(rows) * first.nbytes,), np.dtype(np.uint8))
         out = torch.frombuffer(room, dtype=first.dtype).view(len(rows), *first.shape)
     try:
-        return torch.stack(rows, out=out)
+        stacked = torch.stack(rows, out=out)
     except RuntimeError:
+        _check_one_dtype(rows, name)
         if len(shapes := {tuple(row.shape) for row in rows}) > 1:
             raise _ragged(name, shapes) from None
         raise
+    _check_one_dtype(rows, name)
+    return stacked
+
+
+def _check_one_dtype(tensors: Sequence[Any], name: str) -> None:
+    if len(dtypes := set(map(_dtype_of, tensors))) > 1:
+        raise TypeError(f"Each {name} must have one dtype, but there are {sorted(map(str, dtypes))}. Convert them.")
 
 
 def _is_plain(tensor: Any) -> bool:

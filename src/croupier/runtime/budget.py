@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
+from croupier.runtime.memory import release_arrow_memory
+from croupier.runtime.threads import get_num_threads
+
 _MIB = 1 << 20
+_ARROW_ROOM = 128 * _MIB  # Arrow's allocator keeps up to about a sixth of this for a thread.
 
 
 class LoaderBudget(NamedTuple):
@@ -68,6 +72,11 @@ class ShuffleBudget(NamedTuple):
         return min(self.memory // 32, 8 * _MIB)
 
     @property
+    def parsed_chunk(self) -> int:
+        """Text that is to be parsed is read this much at a time."""
+        return min(self.memory // 32, 64 * _MIB)
+
+    @property
     def table(self) -> int:
         """Parquet is read this much at a time."""
         return max(1, self.memory // 8)
@@ -101,6 +110,11 @@ class ShuffleBudget(NamedTuple):
     def vocabularies(self) -> int:
         """This is for the values of all the text columns that are moved as codes."""
         return self.memory // 16
+
+    def trim(self) -> None:
+        """Have Arrow's allocator give back what it keeps for this thread, unless the budget has room for that."""
+        if self.memory < _ARROW_ROOM * get_num_threads():
+            release_arrow_memory()
 
     def halved(self) -> ShuffleBudget:
         """Return the budget of a phase that runs beside a reader and a writer, or within another phase."""

@@ -13,11 +13,9 @@ _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 def own_cores() -> int:
     """Return the cores that this process may run on, within its container's quota, shared among the local ranks."""
-    machine = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
-    quota = _quota() or allowed + machine
+    allowed, quota = os.process_cpu_count() or 1, _quota() or sys.maxsize
     if tasks := _scheduled_tasks():  # A scheduler may have bound each task to its own share already.
-        given = _stated("SLURM_CPUS_PER_TASK") or (_stated("SLURM_CPUS_ON_NODE") or machine) // tasks
+        given = _stated("SLURM_CPUS_PER_TASK") or (_stated("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1) // tasks
         allowed, quota = min(allowed, given), quota // tasks
     ranks = _stated("LOCAL_WORLD_SIZE") or (1 if tasks > 1 else _local_ranks())
     return max(1, min(allowed, quota) // ranks)

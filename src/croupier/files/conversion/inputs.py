@@ -33,7 +33,7 @@ from croupier.sources.storage import redacted
 from croupier.sources.text.dialect import TextFormat
 from croupier.sources.text.reader import Chunk
 
-_BLOCK_BYTES, _BATCH_BYTES = 1 << 19, 1 << 26
+_BLOCK_BYTES, _BATCH_BYTES = 1 << 22, 1 << 26
 _FIRST_RECORDS = 256
 
 
@@ -85,14 +85,14 @@ class _Reader:
         self.survey: Survey = {}
         self.batches: list[_Batch] = []
         self._waiting, self._waiting_bytes, self._records = list[_Block](), 0, 0
-        self._pool = MappedPool(2 * files.budget.text_chunk)
+        self._pool = MappedPool(2 * files.budget.parsed_chunk)
 
     def read(self, file: File, report: Callable[[int], None]) -> Parser | None:
         """Parse a file, and return its parser, unless it is an empty CSV."""
         name, format, budget = redacted(file.path), self._files.format, self._files.budget
         parser: Any = JsonParser(self._columns) if format.name == "jsonl" else None
         with self._files.reader(file) as reader:
-            for chunk in one_ahead(reader.chunks(budget.text_chunk, BufferPool(budget.run))):
+            for chunk in one_ahead(reader.chunks(budget.parsed_chunk, BufferPool(budget.run))):
                 start = 0
                 if parser is None and len(chunk.records):
                     try:
@@ -111,7 +111,7 @@ class _Reader:
 
     def _parse(self, parser: Parser, name: str, chunk: Chunk, start: int, stop: int) -> None:
         offsets, before = offsets_of(chunk.records), self.survey
-        steps = np.arange(offsets[start], offsets[stop], _BLOCK_BYTES)
+        steps = np.arange(offsets[start], offsets[stop], min(_BLOCK_BYTES, self._files.budget.parsed_chunk // 4 + 1))
         blocks = list(itertools.pairwise(np.unique([*offsets.searchsorted(steps), stop]).tolist()))
 
         arena = Arena(self._pool, int(offsets[stop] - offsets[start]), None)
@@ -122,6 +122,8 @@ class _Reader:
                 return _Block.of(table, arena), survey
             except Unfit as error:
                 return error
+            finally:
+                self._files.budget.trim()
 
         def checked(result: tuple[_Block, Survey] | Unfit) -> Survey | Unfit:
             """Return the survey with a block's added, if there are still types for it."""

@@ -114,8 +114,8 @@ class ShuffleBuffer:
         batches = min(certain, self._most_ready)
         if batches < 2:
             return self._store.remove((self._key, self._drawn, count, self._size))
-        slab = self._store.remove((self._key, self._drawn, batches * count, self._size))
-        self._ready.extend(self._cutter.cut(slab, count, _SLAB_BYTES))
+        cut = partial(self._cutter.cut, size=count, in_use=_SLAB_BYTES)
+        self._ready.extend(self._store.remove_batches((self._key, self._drawn, batches * count, self._size), cut))
         return self._ready.popleft()
 
     def _contents(self) -> Any:

@@ -1,6 +1,7 @@
 """Where a ShuffleBuffer keeps its rows. Each kind of store gives the same rows for the same draws."""
 
 from collections import deque
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +14,11 @@ from croupier.rows.chain import chained
 from croupier.rows.nested import NestedRows
 from croupier.rows.shortcuts import array_of
 from croupier.rows.structure import Node
-from croupier.runtime.memory import FRESH, MappedPool, address, aligned, release_arrow_memory
+from croupier.runtime.memory import FRESH, Array, MappedPool, address, aligned, release_arrow_memory
 
 Draw = tuple[int, int, int, int]
 """A draw is given by the key, the number of rows drawn so far, the number to draw, and the number held."""
+Cut = Callable[[Any], Iterable[Any]]
 
 
 def check_signature(signature: str, wanted: str) -> None:
@@ -39,6 +41,10 @@ class Store:
 
     def remove(self, draw: Draw) -> Any:
         raise NotImplementedError
+
+    def remove_batches(self, draw: Draw, cut: Cut) -> Iterable[Any]:
+        """Remove several batches at once. `cut` cuts a container into them."""
+        return cut(self.remove(draw))
 
     def contents(self, size: int) -> Any:
         """Return a copy of the rows, in the order in which draws count them."""
@@ -70,10 +76,16 @@ class ArrayStore(Store):
             self._array[:size] = old[:size]
         self._array[size:end] = chunk
 
-    def remove(self, draw: Draw) -> Any:
+    def _drawn(self, draw: Draw) -> Array:
         out = np.empty((draw[2], *self._array.shape[1:]), self._array.dtype)
         draw_out(*draw, address(self._array), self._width, address(out))
-        return self._from_array(out)
+        return out
+
+    def remove(self, draw: Draw) -> Any:
+        return self._from_array(self._drawn(draw))
+
+    def remove_batches(self, draw: Draw, cut: Cut) -> Iterable[Any]:
+        return map(self._from_array, cut(self._drawn(draw)))
 
     def contents(self, size: int) -> Any:
         return self._from_array(self._array[:size].copy())
@@ -187,6 +199,9 @@ class NestedStore(Store):
 
     def remove(self, draw: Draw) -> Any:
         return self._node.build([store.remove(draw) for store in self._stores])
+
+    def remove_batches(self, draw: Draw, cut: Cut) -> Iterable[Any]:
+        return map(self._node.build, zip(*[store.remove_batches(draw, cut) for store in self._stores], strict=True))
 
     def contents(self, size: int) -> Any:
         return self._node.build([store.contents(size) for store in self._stores])

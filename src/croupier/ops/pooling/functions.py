@@ -16,8 +16,10 @@ from croupier.runtime.optional import is_tensor
 Size = int | tuple[int, int]
 Shape = tuple[int, int, int]
 
-# Below these numbers of elements, torch's forward pass is over before ours has been launched from Python.
-_SMALL_PLANAR, _SMALL_CHANNELS_LAST = 1 << 15, 1 << 18
+# Below this number of elements, torch's forward pass is over before ours has been launched from Python.
+_SMALL = 1 << 15
+# From this number on, torch's gradients and places of maxima get fresh pages each time, which ours spare or halve.
+_HUGE = 1 << 24
 
 
 def _needs_torch(*tensors: Any) -> bool:
@@ -32,21 +34,25 @@ def _needs_torch(*tensors: Any) -> bool:
     )
 
 
-def has_simd_in_torch(x: Any) -> bool:
-    """Return whether torch pools a tensor with SIMD: it must be channels-last, with enough channels."""
-    return bool(x.ndim == 4 and x.stride(1) == 1 and x.size(1) >= 16)
+def is_quicker_in_torch(x: Any, maximum: bool) -> bool:
+    """Return whether torch pools a tensor near the speed of memory, as it does many channels that come last.
+
+    Its threads then win, since in a model they are still awake from the operation before, and hold the other cores.
+    """
+    has_simd = x.ndim == 4 and x.stride(1) == 1 and x.size(1) >= 16
+    return has_simd and (x.numel() < _HUGE or x.itemsize < 4 or not (maximum or x.requires_grad))
 
 
-def _is_small_tensor(x: Any, maximum: bool) -> bool:
-    if not is_tensor(x) or x.layout is not sys.modules["torch"].strided or (size := x.numel()) >= _SMALL_CHANNELS_LAST:
+def _goes_to_torch(x: Any, maximum: bool) -> bool:
+    if not is_tensor(x) or x.layout is not sys.modules["torch"].strided or not x.is_floating_point():
         return False
-    small = size < (_SMALL_PLANAR // 2 if maximum else _SMALL_PLANAR) or has_simd_in_torch(x)
-    return small and x.ndim in (3, 4) and x.is_floating_point() and x.itemsize >= 4 and not x.requires_grad
+    small = x.numel() < (_SMALL // 2 if maximum else _SMALL) and x.ndim in (3, 4) and x.itemsize >= 4
+    return (small and not x.requires_grad) or is_quicker_in_torch(x, maximum)
 
 
 def _forward(x: Any, shape: Window, maximum: bool, relu: bool, image_shape: Any) -> Any:
     image_shape = checked_image_shape(image_shape)
-    if image_shape is None and _is_small_tensor(x, maximum):
+    if image_shape is None and _goes_to_torch(x, maximum):
         try:
             return with_torch(x, shape, maximum, relu)
         except RuntimeError:  # Our own checks say what is wrong.
