@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 
 _NAMES = {
     "files.shuffle": "shuffle_files",

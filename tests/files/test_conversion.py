@@ -4,6 +4,7 @@ import csv
 import datetime as dt
 import gzip
 import json
+import math
 import random
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -61,6 +62,7 @@ LATE_JSON = [
     (1, 2**64 - 1, pa.uint64()),
     (-1, 2**64 - 1, pa.decimal128(20, 0)),
     (2**53, 0.5, pa.float64()),
+    (1, float("-inf"), pa.float64()),
     (1e300, 7, pa.float64()),
     (None, True, pa.bool_()),
     (None, None, pa.null()),
@@ -79,6 +81,13 @@ def test_json_values_are_kept_wherever_they_appear(early, late, kind, count, tmp
     for values in ([early] * count + [late, None], [None, late] + [early] * count):
         table = converted(tmp_path, "a.jsonl", lines({"v": value} for value in values))
         assert (table["v"].type, table["v"].to_pylist()) == (kind, values)
+
+
+def test_nan_as_python_writes_it(tmp_path):
+    rows = [{"a": float("nan"), "b": {"c": [2**63], "d": {}}, "e": -1}, {"a": 1, "b": None, "e": 2**64 - 1}]
+    got = converted(tmp_path, "a.jsonl", lines(rows)).to_pylist()
+    assert math.isnan(got[0].pop("a"))
+    assert got == [{"b": {"c": [2**63], "d": []}, "e": -1}, rows[1]]
 
 
 def test_json_fields_may_come_late_and_objects_be_empty(tmp_path):

@@ -41,13 +41,19 @@ class JsonParser:
                 return table, survey
             except Unfit, _InDoubt:
                 continue
-        survey = self._surveyed_slowly(records)
-        return _read(text, len(records), pa.schema(_struct(survey)), "ignore"), survey
+        rows, not_finite = _loaded(records)
+        schema = pa.schema(_struct(survey := self._surveyed_slowly(rows)))
+        if not (not_finite and schema.names):
+            return _read(text, len(records), schema, "ignore"), survey
+        try:  # Python writes NaN and Infinity, which PyArrow's parser refuses.
+            return pa.Table.from_pylist(rows, schema), survey
+        except UnicodeError:
+            raise Unfit("this has an escape that stands for no character. Repair or delete it") from None
 
     def _is_wanted(self, name: str) -> bool:
         return self._columns is None or name in self._columns
 
-    def _surveyed_slowly(self, records: Any) -> Survey:
+    def _surveyed_slowly(self, rows: list[dict[str, Any]]) -> Survey:
         """Look at each value in Python, whose integers are exact."""
         kinds, integers = defaultdict[FieldPath, set[str]](set), defaultdict[FieldPath, list[int]](lambda: [0])
 
@@ -61,15 +67,7 @@ class JsonParser:
             for inner in value if type(value) is list else ():
                 note(inner, (*path, None))
 
-        for record in records.to_pylist():
-            try:
-                value = json.loads(record.decode())
-            except UnicodeDecodeError:
-                raise Unfit("this is not UTF-8. Save the file as UTF-8") from None
-            except (ValueError, RecursionError) as error:
-                raise Unfit(f"this is not valid JSON ({getattr(error, 'msg', error)}). Repair or delete it") from None
-            if type(value) is not dict:
-                raise Unfit("this is no JSON object, so it has no columns. Repair or delete it")
+        for value in rows:
             for name in filter(self._is_wanted, value):
                 note(value[name], (name,))
         return {path: Seen(frozenset(own), min(integers[path]), max(integers[path])) for path, own in kinds.items()}
@@ -88,6 +86,27 @@ class JsonParser:
             for field in schema
         ]
         return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _loaded(records: Any) -> tuple[list[dict[str, Any]], bool]:
+    """Return the records as Python reads them, and whether any has NaN or an infinity."""
+    rows, constants = [], list[str]()
+
+    def constant(name: str) -> float:
+        constants.append(name)
+        return float(name)
+
+    decoder = json.JSONDecoder(parse_constant=constant)
+    for record in records.to_pylist():
+        try:
+            rows.append(decoder.decode(record.decode()))
+        except UnicodeDecodeError:
+            raise Unfit("this is not UTF-8. Save the file as UTF-8") from None
+        except (ValueError, RecursionError) as error:
+            raise Unfit(f"this is not valid JSON ({getattr(error, 'msg', error)}). Repair or delete it") from None
+        if type(rows[-1]) is not dict:
+            raise Unfit("this is no JSON object, so it has no columns. Repair or delete it")
+    return rows, bool(constants)
 
 
 class _InDoubt(Exception):
