@@ -60,8 +60,11 @@ def parquet():
     for kind in ("clicks", "nulls", "tokens", "embeddings", "categories", "events"):
         yield race(f"{ODD_SETS[kind][0]}, batch {batch_for(kind)}", odd_parquet_set(kind), 2, batch_for(kind))
     yield race("4e6 rows of numbers, text and lists", parquet_set(varied=True), 2)
-    yield race("4e5 rows × 501 columns", parquet_set(400_000, 500, 8, 12_500), 2)
-    yield race("4e6 rows × 41 columns in 1,000 files", parquet_set(files=1000), 2)
+    for work, folder in (
+        ("4e5 rows × 501 columns", parquet_set(400_000, 500, 8, 12_500)),
+        ("4e6 rows × 41 columns in 1,000 files", parquet_set(files=1000)),
+    ):  # On so many small pages, the loop that stands for the limit would be bound by its own Python.
+        yield race(work, folder, 2, peers=loops(folder, BATCH))
 
 
 @benchmark
