@@ -97,7 +97,7 @@ def parquet_files():
             yield Race(kind.capitalize(), run, peers, check, targets.get(kind, 1.3))
             sizes[kind] = run().stat().st_size / max(peer().stat().st_size for peer in peers.values())
             if kind in ("numbers", "events"):
-                limit = "250MB" if kind == "numbers" else "120MB"  # With less, DuckDB runs out of memory.
+                limit = "250MB" if kind == "numbers" else "200MB"  # With less, DuckDB runs out of memory.
                 limited = {"DuckDB": duckdb(glob, output, limit)}
                 yield Race(f"{kind.capitalize()}, in {limit[:-2]} MB", ours(source, output, limit), limited, check, 2)
     yield Figure(

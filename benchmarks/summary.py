@@ -104,7 +104,7 @@ CHART = [
     Job("Parquet: numbers, tokens, vectors", "parquet"),
     Job("Parquet: text, images, Zstandard", "parquet_compressed"),
     Job("Parquet: writers' defaults", "parquet_defaults"),
-    Job("Loader: arrays, 64 to 512 bytes a row", "loader", r"^(2e6|1e6|\(x, y\)|  as tensors)"),
+    Job("Loader: arrays, 64 bytes to 4 MB a row", "loader", "^(?!1000 rows)"),
     Job("Loader: frames, CSR", "containers", "^(pandas|Polars|CSR)"),
     Job("Loader: worker processes", "workers", r"^(Pure|JPEG|Tensors)"),
     Job("shuffle, 5 MB and up", "shuffle", r"^(?!1e3)(?!.*out=)"),
