@@ -85,7 +85,9 @@ def clock(call: Callable[[], Any] | Timed, repeats: int = 1) -> float:
 def in_turns(calls: dict[str, Callable[[], Any]], brevity: int = 1) -> dict[str, float]:
     """The median seconds of each call, after a warm-up. The calls take turns, so that noise hits all alike."""
     first = {name: clock(call) for name, call in calls.items()}
-    first |= {name: min(first[name], clock(calls[name])) for name in calls if ONCE_SECONDS < first[name] < 4 * ONCE_SECONDS}
+    first |= {
+        name: min(first[name], clock(calls[name])) for name in calls if ONCE_SECONDS < first[name] < 4 * ONCE_SECONDS
+    }
     warm = {name: first[name] if first[name] > 0.5 else clock(call) for name, call in calls.items()}
     repeats = {name: max(1, int(TURN_SECONDS / brevity / seconds)) for name, seconds in warm.items()}
     turn = sum(warm[name] * repeats[name] + REST_SECONDS for name in calls)

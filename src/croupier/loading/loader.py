@@ -4,7 +4,6 @@ import itertools
 import logging
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from croupier.loading import state as states
@@ -25,6 +24,7 @@ from croupier.runtime.arguments import check_bool, check_int, check_size
 from croupier.runtime.memory import BufferPool, MappedPool
 from croupier.runtime.optional import require
 from croupier.runtime.pool import TaskQueue
+from croupier.runtime.properties import cached_property
 from croupier.scans.scan import Scan
 
 

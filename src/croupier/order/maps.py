@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from croupier.order.seeds import SeedTuple
 from croupier.order.shares import lower_share
 from croupier.order.span import Order
 from croupier.runtime.memory import Array, address
+from croupier.runtime.properties import cached_property
 
 
 class Progression(Order):

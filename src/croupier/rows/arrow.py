@@ -1,7 +1,6 @@
 """Arrow arrays, chunked or not. Common layouts are gathered straight from their buffers, the rest by PyArrow."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -26,6 +25,7 @@ from croupier.rows.base import Rows
 from croupier.rows.numeric import as_numbers
 from croupier.rows.runs import Offsets, Runs
 from croupier.runtime.memory import FRESH, Allocator, Array, address
+from croupier.runtime.properties import cached_property
 
 SMALL_ROWS = 2048
 _CACHED_ROWS, _CACHED_BYTES = 1 << 16, 1 << 20
@@ -60,7 +60,7 @@ class ArrowRows(Rows):
         self._chunked = isinstance(data, pa.ChunkedArray)
 
     @cached_property
-    def row_bytes(self) -> int:  # type: ignore[override]
+    def row_bytes(self) -> int:
         return fixed_width(self.data.type) or (sample := self.data[:4096]).nbytes // (len(sample) or 1) + 1
 
     @cached_property

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from croupier.rows.base import Rows, no_column, resized, rows_of
 from croupier.rows.shortcuts import as_numeric
 from croupier.runtime.memory import FRESH, Allocator
 from croupier.runtime.optional import is_instance
+from croupier.runtime.properties import cached_property
 
 
 class FrameRows(Rows):

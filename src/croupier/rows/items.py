@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable
-from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -14,6 +13,7 @@ from croupier.rows.collate import collate_into
 from croupier.rows.structure import open_node
 from croupier.rows.writable import Writable, mismatch, unwritable
 from croupier.runtime.memory import FRESH, Allocator, Array
+from croupier.runtime.properties import cached_property
 
 
 class ItemRows(Writable):

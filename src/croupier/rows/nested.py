@@ -1,7 +1,6 @@
 """Tuples, dicts and dataclasses of containers that have equal lengths."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
 from croupier.order.span import Indices, Span
@@ -11,6 +10,7 @@ from croupier.rows.shortcuts import sliding
 from croupier.rows.structure import Node, matching_values, open_node
 from croupier.rows.writable import Writable, writable
 from croupier.runtime.memory import FRESH, Allocator, Array
+from croupier.runtime.properties import cached_property
 
 _SHARED_INDICES = 1 << 18  # Up to this many indices are evaluated once for all leaves; more would cost memory.
 
@@ -35,7 +35,7 @@ class NestedRows(Writable):
             self.on_gpu |= field.on_gpu
 
     @cached_property
-    def row_bytes(self) -> int:  # type: ignore[override]
+    def row_bytes(self) -> int:
         return sum([field.row_bytes for field in self._fields])
 
     def _shared(self, indices: Indices) -> Indices:

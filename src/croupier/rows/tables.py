@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ from croupier.rows.arrow import SMALL_ROWS, ArrowRows, Overflow, checked_take, i
 from croupier.rows.base import Rows, no_column
 from croupier.rows.layout import each_column
 from croupier.runtime.memory import FRESH, Allocator
+from croupier.runtime.properties import cached_property
 
 
 class TableRows(Rows):
@@ -25,7 +25,7 @@ class TableRows(Rows):
         return [ArrowRows(column) for column in self.data.columns]
 
     @cached_property
-    def row_bytes(self) -> int:  # type: ignore[override]
+    def row_bytes(self) -> int:
         return sum(column.row_bytes for column in self._columns)
 
     def take(self, indices: Indices, allocator: Allocator = FRESH) -> Any:

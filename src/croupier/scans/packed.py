@@ -4,7 +4,6 @@ Each entry of the scan's choices stands for a row group, which has the packed ro
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from croupier.order.windows import GroupSizes
 from croupier.rows.documents import by_column
 from croupier.rows.tokens import list_lengths, token_type
 from croupier.runtime.memory import Array
+from croupier.runtime.properties import cached_property
 from croupier.scans.choices import Choice
 from croupier.scans.contents import Piece
 from croupier.scans.fingerprints import files_of, joined_fingerprint

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, NoReturn
 
 from croupier.order.mixtures import Schedule
@@ -10,6 +9,7 @@ from croupier.order.seeds import SeedTuple
 from croupier.order.shares import counts_among
 from croupier.rows.kinds import NO_RANDOM_ACCESS
 from croupier.runtime.arguments import check_int
+from croupier.runtime.properties import cached_property
 from croupier.scans.base import Source
 from croupier.scans.choices import Choice, Section, length_of
 from croupier.scans.cycles import cycled

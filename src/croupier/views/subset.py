@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from croupier.rows.base import Rows, rows_of
 from croupier.rows.shortcuts import sliding
 from croupier.rows.writable import writable
 from croupier.runtime.memory import FRESH, Allocator, Array
+from croupier.runtime.properties import cached_property
 from croupier.scans.scan import Scan
 from croupier.scans.splits import classes_of_scan
 from croupier.views.base import View, describe, over_epochs

@@ -1,7 +1,7 @@
 """A leaf's values as Parquet stores them: plain, or as codes into a dictionary, with their least and greatest."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from croupier.rows.arrow import ArrowRows
 from croupier.rows.arrow_types import fixed_width, is_text, numpy_type, offsets_of, plain_type, view_of
 from croupier.rows.numeric import as_dense
 from croupier.runtime.memory import Allocator, Array, address
+from croupier.runtime.properties import cached_property
 
 _BYTE, _CODE = np.dtype(np.uint8), np.dtype(np.int32)
 _SPARE_BYTES = 64

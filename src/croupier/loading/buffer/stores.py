@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from croupier.rows.nested import NestedRows
 from croupier.rows.shortcuts import array_of
 from croupier.rows.structure import Node
 from croupier.runtime.memory import FRESH, Array, MappedPool, address, aligned, release_arrow_memory
+from croupier.runtime.properties import cached_property
 
 Draw = tuple[int, int, int, int]
 """A draw is given by the key, the number of rows drawn so far, the number to draw, and the number held."""

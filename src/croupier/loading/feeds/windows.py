@@ -4,7 +4,7 @@ import bisect
 import itertools
 import weakref
 from collections.abc import Generator, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from croupier.runtime.budget import LoaderBudget
 from croupier.runtime.memory import Array
 from croupier.runtime.pool import TaskQueue
 from croupier.runtime.prefetch import Prefetcher
+from croupier.runtime.properties import cached_property
 from croupier.runtime.regions import RESERVE, Arena, OutOfRoom
 from croupier.scans.base import Cancelled, DamagedFile, Source, WindowReader
 from croupier.scans.fingerprints import files_of, fingerprint_of, views_of

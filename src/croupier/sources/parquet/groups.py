@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from croupier.rows.arrow_types import has_text, plain_type
 from croupier.rows.numeric import as_dense
 from croupier.rows.text_references import by_reference, resolved, text_bytes
 from croupier.runtime.memory import FRESH, Allocator, Array, Holder
+from croupier.runtime.properties import cached_property
 from croupier.runtime.regions import Arena
 from croupier.sources.parquet.index import PageIndex
 from croupier.sources.parquet.leaves import Decoded

@@ -4,13 +4,13 @@ import copy
 import difflib
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from croupier.rows.arrow_types import as_int64_array
+from croupier.runtime.properties import cached_property
 from croupier.sources.parquet.errors import check
 from croupier.sources.parquet.files import ParquetFiles
 from croupier.sources.parquet.int96 import int96_leaves, int96_needs

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +12,7 @@ from croupier.order.windows import GroupSizes
 from croupier.rows.arrow_types import plain_type
 from croupier.rows.numeric import filled
 from croupier.runtime.memory import Array
+from croupier.runtime.properties import cached_property
 from croupier.sources.parquet.alike import alike_columns
 from croupier.sources.parquet.damage import damaged_rows
 from croupier.sources.parquet.decoder import ParquetDecoder
