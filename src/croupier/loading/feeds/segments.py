@@ -49,6 +49,7 @@ def slabs_of(segments: Iterable[Segment], plan: Any, batches_per_slab: SlabSizer
                 pieces.append(rows.take(taken))
                 places.append((place_of, positions))
             carried, start = carried + len(taken), start + len(taken)
+            del taken  # Its order may lie in the segment's memory.
             if carried == size:
                 batch, own = rows_of(join(pieces) if pieces else []), partial(_place_among, places)
                 yield Slab(
