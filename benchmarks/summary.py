@@ -47,7 +47,9 @@ TABLES = {
         Job("The same three", "scan_encode", "^  the same"),
         each("scan_others", "^A mix"),
         Job("The first batch after a resume", "scan_others", "^First"),
-        each("sequences", r"^(A packed|  the same|1e9|Planning)"),
+        each("sequences", "^A packed"),
+        Job("The same", "sequences", "^  the same"),
+        each("sequences", "^(1e9|Planning)"),
     ],
     "memory": [
         Job("The Loader's peak over two epochs, on 17 sets", "parquet_memory"),
@@ -72,7 +74,7 @@ TABLES = {
         Job("Stratified splits and folds", "splits"),
     ],
     "workers": [each("workers", r"^(Pure|JPEG|Tensors)"), Job("The same, with `threads=True`", "workers", "threads")],
-    "command": [each("parquet_files", "^[^T]"), each("conversions text_files")],
+    "command": [each("parquet_files", "^(?!The output)"), each("conversions text_files")],
     "command's figures": [each("parquet_files", "^The output"), each("command_limits", "CPU time")],
     "kernels": [
         Job("`unique`, 1e4 ids and more", "unique_ids", "^N = [15]e[45]"),
@@ -110,7 +112,7 @@ CHART = [
     Job("shuffle, 5 MB and up", "shuffle", r"^(?!1e3)(?!.*out=)"),
     Job("unique, 1e4 values and up", "unique_ids unique_keys", "^(N = [15]e[45]|[^N])"),
     Job("Pooling", "max_pooling avg_pooling"),
-    Job("The command: Parquet", "parquet_files", "^[^T]"),
+    Job("The command: Parquet", "parquet_files", "^(?!The output)"),
     Job("The command: text to Parquet", "conversions"),
     Job("The command: lines and CSV", "text_files"),
 ]
