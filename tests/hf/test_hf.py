@@ -57,6 +57,14 @@ def test_packed_documents(tmp_path):
     assert trainer.train().global_step == 9 and trainer.evaluate()["eval_loss"] < before
 
 
+def test_no_rows_to_evaluate_and_sequences_that_are_not_padded_are_named(tmp_path):
+    with pytest.raises(ValueError, match=r"no rows.*packed"):
+        trainer_for(tmp_path).evaluate(croupier.Loader(croupier.packed([[1, 2]], 8), 4))
+    ragged = croupier.Loader({"x": croupier.Ragged(np.arange(3), np.array([0, 1, 3]))}, 2)
+    with pytest.raises(TypeError, match="pad_sequences"):
+        trainer_for(tmp_path, ragged, remove_unused_columns=False).train()
+
+
 def test_evaluation_equals_that_of_a_dataset(tmp_path):
     trainer, data = trainer_for(tmp_path, per_device_eval_batch_size=4), columns(22)
     ours = trainer.predict(croupier.Loader(data, 4))

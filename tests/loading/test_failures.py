@@ -100,11 +100,13 @@ def test_an_error_that_no_row_causes_is_not_skipped(way):
         list(Loader(c.mapped([1, 2], np.ones), 2, on_error="skip", **way))
 
 
-def test_a_batch_with_nothing_left_is_an_error_on_several_ranks_and_repeat_ends_without_rows():
+def test_a_batch_with_nothing_left_is_an_error_on_several_ranks_and_so_is_an_epoch_with_nothing_left():
     data, _ = failing("dataset")
     with pytest.raises(RuntimeError, match=r"No row is left.*row 8"):
         list(Loader(data, 4, on_error="skip", rank=0, world_size=2))
-    assert list(Loader(c.subset(data, [8, 9]), 1, on_error="skip").repeat()) == []
+    with pytest.raises(RuntimeError, match=r"No row is left.*every batch of the epoch"):
+        list(Loader(c.subset(data, [8, 9]), 1, on_error="skip").repeat())
+    assert len(list(Loader(c.subset(data, [8, 0, 9]), 1, on_error="skip").repeat(2))) == 2
     with pytest.raises(ValueError, match="on_error must be 'raise' or 'skip'"):
         Loader(data, 4, on_error="ignore")
 

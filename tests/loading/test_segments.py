@@ -28,7 +28,9 @@ def test_only_the_latest_segment_is_kept_alive(lengths):
         tables.append(weakref.ref(table := np.arange(length)))
         return Segment(rows_of(position + table), Lookup(table), 0, length, position, int)
 
-    for slab in slabs_of(map(segment, np.cumsum([0, *lengths]).tolist(), lengths), Fours(), lambda rows: 2):
+    for slab in slabs_of(
+        map(segment, np.cumsum([0, *lengths[:-1]]).tolist(), lengths, strict=True), Fours(), lambda rows: 2
+    ):
         dealt += slab.rows.take(slab.indices).tolist()
         del slab
     assert dealt == list(range(40))

@@ -257,3 +257,9 @@ def test_pinned_orders(tmp_path):
         "a451865d9665f645",
         "a7a79bf6fc953f66",
     ]
+
+
+@pytest.mark.parametrize(("pad", "tokens", "labels"), [(0, 0, -100), (3, 3, -100), ({"x": 1, "labels": 2}, 1, 2)])
+def test_padding_is_no_training_target(pad, tokens, labels):
+    row = c.packed({"x": [[5, 6]], "labels": [[-100, 6]]}, 3, split=False, pad=pad)[0]
+    assert (row["x"].tolist(), row["labels"].tolist()) == ([5, 6, tokens], [-100, 6, labels])

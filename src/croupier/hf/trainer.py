@@ -16,6 +16,7 @@ from croupier.hf.prepared import Evaluation, Prepared, Training, drive
 from croupier.hf.schedule import Schedule
 from croupier.loading.driven import Driven
 from croupier.loading.loader import Loader
+from croupier.rows.ragged import Ragged
 
 STATE_NAME = "loader.json"
 
@@ -68,12 +69,26 @@ class Trainer(transformers.Trainer):
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
-        return self.get_test_dataloader(data) if isinstance(data, Loader) else super().get_eval_dataloader(eval_dataset)
+        if not isinstance(data, Loader):
+            return super().get_eval_dataloader(eval_dataset)
+        if not data:
+            raise ValueError(
+                "The Loader to evaluate has no rows. Hold out more data; under packed, it must fill at least one row."
+            )
+        return self.get_test_dataloader(data)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if not isinstance(test_dataset, Loader):
             return super().get_test_dataloader(test_dataset)
         return self._configured(Evaluation(self.accelerator, test_dataset, filled=False))
+
+    def _prepare_input(self, data: Any) -> Any:
+        if isinstance(data, Ragged):
+            raise TypeError(
+                "A batch has sequences of unequal lengths, which a model cannot take. Give the Loader a transform "
+                "that calls croupier.pad_sequences, or use croupier.packed."
+            )
+        return super()._prepare_input(data)
 
     def num_examples(self, dataloader: Any) -> int:
         if isinstance(dataloader, Evaluation):

@@ -231,6 +231,8 @@ class Loader:
         if not (dealt := current.steps) and feed.length != 0:
             cursor.enter(current)
         current.steps, current.unused = plan.steps, 0  # Other ranks may have had one more.
+        if dealt and dealt == current.passed_over and not start.history:
+            raise RuntimeError(f"{_nothing_left(skipped)} So it was with every batch of the epoch. Mend the cause.")
         return dealt - current.passed_over
 
     def _prepared(self, epoch: Epoch, plan: Any, only: int | None = None) -> Generator[Prepared]:

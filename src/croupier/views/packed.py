@@ -20,6 +20,8 @@ from croupier.views.base import Computed, View
 from croupier.views.padding import flattened_sequences
 from croupier.views.subset import Subset
 
+_IGNORED_LABEL = -100
+
 
 class Packed(Computed):
     source: DocumentRows
@@ -57,7 +59,8 @@ def packed(data: Any, size: int, *, eos: Any = None, split: bool = True, pad: An
         eos: the token that ends each document, or a dict of one for each column.
         split: cut the documents, end to end, into rows, and leave out a last part that fills none. Otherwise no
             document is cut: they are packed best-fit, and padded.
-        pad: the token to pad with, or a dict of one for each column. Padding counts as one more document.
+        pad: the token to pad with, or a dict of one for each column. Without a dict, a column named `"labels"` gets
+            -100, which torch's losses ignore. Padding counts as one more document.
     """
     size, split = check_int("size", size, 1, 2**31 - 1), check_bool("split", split)
     if isinstance(data, Scan):
@@ -70,6 +73,8 @@ def packed(data: Any, size: int, *, eos: Any = None, split: bool = True, pad: An
         common_lengths((n, own[1]) for n, own in found.items()),
     )
     dtypes, has_eos = {name: tokens.dtype for name, tokens in columns.items()}, eos is not None
+    if not isinstance(pad, Mapping):
+        pad = {name: _IGNORED_LABEL if name == "labels" else pad for name in dtypes}
     pad, eos = by_column("pad", 0 if split else pad, dtypes), by_column("eos", eos, dtypes) if has_eos else None
     ends, views = ends_of(lengths, has_eos), [rows for rows in _views_in(data) if isinstance(rows, View)]
     if split:

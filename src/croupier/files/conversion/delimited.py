@@ -23,7 +23,7 @@ _OTHER_KINDS = {
     "bool": (re.compile("true|false|True|False|TRUE|FALSE"), pa.bool_()),
     "date": (re.compile(_DATE), pa.date32()),
     "time": (re.compile(_TIME), pa.timestamp("us")),
-    "time in UTC": (re.compile(_TIME + r"(Z|\+00:00)"), pa.timestamp("us", "UTC")),
+    "time in UTC": (re.compile(_TIME + r"(Z|\+00(:?00)?)"), pa.timestamp("us", "UTC")),
 }
 _NOT_FINITE = "^(nan|NaN|-?inf|-?Inf|-?Infinity)$"
 

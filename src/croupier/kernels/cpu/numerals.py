@@ -51,6 +51,7 @@ def _is_fraction(start: int, at: int, stop: int) -> bool:
 def survey(data: int, offsets: Array, integers: Array) -> tuple[int, int, int]:
     """Return the kinds of some texts that are not empty, and how far their whole parts go below zero and above.
 
+    That range leaves out the fractions whose whole part a float keeps.
     `integers` gets the whole parts. It stops at the first that is no number.
     A leading zero or plus marks a code, and so no number.
     """
@@ -68,5 +69,7 @@ def survey(data: int, offsets: Array, integers: Array) -> tuple[int, int, int]:
             return found | OTHER, below, above
         found |= FRACTION if at < stop or (negative and value == 0) else INTEGER
         integers[index] = u64(0) - value if negative else value
+        if at < stop and u64(float(value)) == value:
+            continue
         below, above = (max(below, value), above) if negative else (below, max(above, value))
     return found, below, above

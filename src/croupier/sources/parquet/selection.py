@@ -71,7 +71,9 @@ class Selection:
             by_name.setdefault(pair[1], []).append(pair)
         for key, value in given.items():
             if key not in by_name and key not in self.columns:
-                raise ValueError(f"{argument} names {key!r}, which is not among the chosen columns. Correct the name.")
+                raise ValueError(
+                    f"{argument} names {key!r}, which is not among the chosen columns. Choose it, or correct it."
+                )
             found |= dict.fromkeys(by_name.get(key) or [(key, name) for name in _names(self.columns[key])], value)
         return found
 
