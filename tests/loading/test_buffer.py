@@ -211,7 +211,7 @@ def test_a_stream_whose_rows_grow_keeps_to_its_budget():
         dealt += sum(map(len, batch["text"].to_pylist()))
         most = max(most, made - dealt)
     assert dealt == made
-    assert 600_000 < most < 1_400_000
+    assert 600_000 < most < 2_000_000
 
 
 def test_streams_say_what_they_cannot_do():

@@ -108,6 +108,7 @@ KEEPER = """
                 yield buffer.retrieve()
     def loader(data, **options):
         return croupier.Loader(data, 100, shuffle=True, **options).__iter__
+    croupier.set_num_threads(2)  # Each thread has slabs of its own in flight.
     epoch = {epoch}
     kept = [batch for _, batch in zip(range(2), epoch())]
     before = resident()

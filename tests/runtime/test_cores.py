@@ -22,7 +22,7 @@ def threads_under(monkeypatch, tmp_path):
         with monkeypatch.context() as patch:
             patch.setattr(os, "environ", environment)
             patch.setattr(os, "cpu_count", lambda: 96)
-            patch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
+            patch.setattr(os, "process_cpu_count", lambda: allowed)
             patch.setattr(torch.cuda, "device_count", lambda: 8)
             patch.setattr(cores, "_CGROUPS", tmp_path)
             patch.setattr(cores, "_OWN_CGROUPS", tmp_path / "own")

@@ -2,7 +2,6 @@
 
 import bisect
 import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,13 +38,18 @@ def _digest(named: Named) -> str:
     return fingerprint(*named)[:4]
 
 
+def _common_start(names: list[str]) -> str:
+    first, last = min(names, default=""), max(names, default="")
+    return first[: next((at for at, letter in enumerate(first) if letter != last[at]), len(first))]
+
+
 def _file_notes(files: Named) -> list[Any]:
     """Return how all names start and end, and then as many runs of files as there is room for, with one each at best.
 
     A run has a digest, the rest of its first name, and if it has several files, the rest of the last and their count.
     """
-    start = os.path.commonprefix([name for name, _ in files])
-    end = os.path.commonprefix([name[len(start) :][::-1] for name, _ in files])[::-1]
+    start = _common_start([name for name, _ in files])
+    end = _common_start([name[len(start) :][::-1] for name, _ in files])[::-1]
     for count in range(min(len(files), _MOST_FILE_BYTES // 12), 0, -1):
         notes: list[Any] = [start, end]
         for number in range(count):
