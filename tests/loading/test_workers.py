@@ -332,11 +332,11 @@ def shared_bytes():
 
 
 def test_shared_memory_is_reused_and_bounded_whatever_is_kept():
-    loader = Loader(Items(800, lambda i: np.full(50_000, i, "i4")), 4, num_workers=2)
-    assert sum(len(batch) for batch in loader.repeat(3)) == 2400
-    assert 0 < shared_bytes() < 100e6  # 480 MB have passed through it.
-    assert [batch[0, -1] for batch in list(loader)] == list(range(0, 800, 4))
-    assert shared_bytes() < 100e6
+    loader = Loader(Items(2000, lambda i: np.full(50_000, i, "i4")), 4, num_workers=2)
+    assert sum(len(batch) for batch in loader.repeat(2)) == 4000
+    assert 0 < shared_bytes() < 100e6  # 800 MB have passed through it.
+    assert [batch[0, -1] for batch in list(loader)] == list(range(0, 2000, 4))
+    assert shared_bytes() < 180e6  # Of the 400 MB, each worker lends about 48, and five tasks of 8 are on their way.
     del loader
     assert shared_bytes() == 0
 

@@ -133,8 +133,8 @@ TABLE = "pa.table({'x': pa.FixedSizeListArray.from_arrays(x.ravel(), 100)})"
     ],
 )
 def test_one_batch_in_a_hundred_keeps_little_else_alive(epoch, part):
-    """About 4 MB are kept, out of 400."""
-    assert int(run_python(KEEPER.format(epoch=epoch, part=part))) < (2 * 4 + 64) << 20
+    """About 4 MB are kept, out of 400. Slabs in flight, and those kept before that is noticed, come on top."""
+    assert int(run_python(KEEPER.format(epoch=epoch, part=part))) < 128 << 20
 
 
 def test_batches_are_the_same_whether_they_are_kept_or_not():
